@@ -1,0 +1,3 @@
+//! Observes and acts through the API server. The only user of kube.
+
+pub mod permissions;

@@ -1,0 +1,1 @@
+//! The permissions that each kind of work needs.

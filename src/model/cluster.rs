@@ -1,0 +1,111 @@
+//! What the API server holds, indexed for the questions that the rules ask.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::node::{CsiNode, Node};
+use super::pod::Pod;
+use super::version::Version;
+use super::volume::{Attachment, PersistentVolume};
+use super::workload::{Budget, Workload};
+
+/// Objects filed under a group (a node or a namespace) and then under their own key.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Grouped<T>(BTreeMap<String, BTreeMap<String, T>>);
+
+impl<T> Default for Grouped<T> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<T> Grouped<T> {
+    pub fn insert(&mut self, group: &str, key: &str, value: T) {
+        self.0.entry(group.to_owned()).or_default().insert(key.to_owned(), value);
+    }
+
+    pub fn remove(&mut self, group: &str, key: &str) -> Option<T> {
+        self.0.get_mut(group)?.remove(key)
+    }
+
+    pub fn clear(&mut self, group: &str) {
+        self.0.remove(group);
+    }
+
+    pub fn get(&self, group: &str, key: &str) -> Option<&T> {
+        self.0.get(group)?.get(key)
+    }
+
+    pub fn of(&self, group: &str) -> impl Iterator<Item = &T> + Clone + use<'_, T> {
+        self.0.get(group).into_iter().flat_map(BTreeMap::values)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &T> {
+        self.0.values().flat_map(BTreeMap::values)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Cluster {
+    /// The UID of `kube-system`.
+    pub uid: String,
+    pub server: Version,
+    pub namespaces: BTreeSet<String>,
+    pub nodes: BTreeMap<String, Node>,
+    pub csi_nodes: BTreeMap<String, CsiNode>,
+    /// By node (empty for unbound pods), then UID. Boxed, since a map keeps room for several values at once.
+    pub pods: Grouped<Box<Pod>>,
+    /// Whether `pods` covers every node.
+    pub all_pods: bool,
+    /// By kind, then UID.
+    pub workloads: Grouped<Workload>,
+    /// By namespace, then name.
+    pub budgets: Grouped<Budget>,
+    /// The bound volume's name, by namespace and claim.
+    pub claims: Grouped<String>,
+    pub volumes: BTreeMap<String, PersistentVolume>,
+    /// By node, then name.
+    pub attachments: Grouped<Attachment>,
+    /// CSI drivers that declare `attachRequired: false`.
+    pub unattached_drivers: BTreeSet<String>,
+}
+
+impl Cluster {
+    pub fn pods_on(&self, node: &str) -> impl Iterator<Item = &Pod> + Clone + use<'_> {
+        self.pods.of(node).map(Box::as_ref)
+    }
+
+    pub fn unbound_pods(&self) -> impl Iterator<Item = &Pod> + Clone {
+        self.pods_on("")
+    }
+
+    pub fn every_pod(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.all().map(Box::as_ref)
+    }
+
+    pub fn put_pod(&mut self, pod: Pod) {
+        // The only move that a pod makes is from unbound to a node.
+        self.pods.remove("", &pod.uid);
+        let (node, uid) = (pod.node.clone(), pod.uid.clone());
+        self.pods.insert(&node, &uid, Box::new(pod));
+    }
+
+    pub fn daemon_sets(&self) -> impl Iterator<Item = &Workload> + Clone {
+        self.workloads.of("DaemonSet")
+    }
+
+    pub fn workload_of(&self, pod: &Pod) -> Option<&Workload> {
+        pod.owner.as_ref().and_then(|owner| self.workloads.get(&owner.kind, &owner.uid))
+    }
+
+    pub fn budgets_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Budget> {
+        self.budgets.of(&pod.namespace).filter(|budget| budget.selects(pod))
+    }
+
+    pub fn volume_of_claim(&self, namespace: &str, claim: &str) -> Option<&PersistentVolume> {
+        self.volumes.get(self.claims.get(namespace, claim)?)
+    }
+}

@@ -1,0 +1,42 @@
+//! The one stream that progress lines, JSON lines and the HTML report are drawn from.
+
+use jiff::Timestamp;
+
+use super::record::Phase;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub time: Timestamp,
+    /// None for the run as a whole.
+    pub node: Option<String>,
+    pub happening: Happening,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Happening {
+    Entered(Phase),
+    /// The reason for waiting has changed.
+    Waiting(String),
+    /// Something was done, such as "evicted pod/default/web-0".
+    Did(String),
+    /// The node was shown to be clean.
+    Proved(Evidence),
+    /// The node's turn is over.
+    Ended {
+        success: bool,
+        message: String,
+    },
+}
+
+/// What was looked at to call a node clean.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Evidence {
+    pub boot_id: String,
+    pub kubelet_root: String,
+    pub mount_namespaces: usize,
+    pub mounts: usize,
+    pub processes: usize,
+    /// Pods still on the node, none with a counted volume.
+    pub pods: usize,
+    pub fences: Vec<String>,
+}

@@ -1,0 +1,19 @@
+//! Plain data: what unmoor knows about a cluster and its hosts, and what it concludes.
+
+pub mod cluster;
+pub mod event;
+pub mod finding;
+pub mod host;
+pub mod journal;
+pub mod node;
+pub mod pod;
+pub mod preview;
+pub mod record;
+pub mod report;
+pub mod rule;
+pub mod selector;
+pub mod snapshot;
+pub mod text;
+pub mod version;
+pub mod volume;
+pub mod workload;

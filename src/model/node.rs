@@ -1,0 +1,134 @@
+//! A Node, cut down to what unmoor reads.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::finding::ObjectRef;
+use super::record::Record;
+use super::selector::{Labels, Requirement, Selector};
+use super::version::{Build, Version};
+
+pub const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Toleration {
+    pub key: String,
+    pub operator: String,
+    pub value: String,
+    pub effect: String,
+}
+
+impl Toleration {
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        (self.effect.is_empty() || self.effect == taint.effect)
+            && (self.key.is_empty() || self.key == taint.key)
+            && (self.operator == "Exists" || self.value == taint.value)
+    }
+}
+
+/// One alternative of a required node affinity.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeTerm {
+    pub match_expressions: Selector,
+    pub match_fields: Vec<Requirement>,
+}
+
+impl NodeTerm {
+    pub fn matches(&self, node: &Node) -> bool {
+        let empty = self.match_expressions.0.is_empty() && self.match_fields.is_empty();
+        !empty
+            && self.match_expressions.matches(&node.labels)
+            && self.match_fields.iter().all(|field| field.accepts(Some(&node.name)))
+    }
+}
+
+/// Whether a required node affinity, which may be absent, allows `node`.
+pub fn affinity_allows(terms: &[NodeTerm], node: &Node) -> bool {
+    terms.is_empty() || terms.iter().any(|term| term.matches(node))
+}
+
+/// CPU in millicores and memory in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Resources {
+    pub cpu: i64,
+    pub memory: i64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Node {
+    pub name: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub labels: Labels,
+    /// Only the record and the autoscaler guards.
+    pub annotations: Labels,
+    pub cordoned: bool,
+    pub taints: Vec<Taint>,
+    pub ready: bool,
+    /// When the kubelet last posted its Ready condition, on the node's clock, in whole seconds.
+    pub heartbeat: Option<Timestamp>,
+    pub kubelet: Option<Build>,
+    pub operating_system: String,
+    pub os_image: String,
+    /// Such as `containerd://1.6.20`.
+    pub runtime: String,
+    pub boot_id: String,
+    pub machine_id: String,
+    /// Pairs of type and address.
+    pub addresses: Vec<(String, String)>,
+    pub max_pods: usize,
+    pub allocatable: Resources,
+    pub volumes_in_use: Vec<String>,
+    pub volumes_attached: Vec<String>,
+}
+
+impl Node {
+    pub fn object(&self) -> ObjectRef {
+        ObjectRef::new("Node", "", &self.name)
+    }
+
+    pub fn version(&self) -> Option<Version> {
+        self.kubelet.as_ref().map(|build| build.version)
+    }
+
+    /// Our record, or why it cannot be read. One copied from another Node object does not count.
+    pub fn record(&self) -> Result<Option<Record>, String> {
+        let record = self.annotations.get(super::record::ANNOTATION).map(|json| Record::parse(json)).transpose()?;
+        Ok(record.filter(|record| record.node_uid == self.uid))
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.record() != Ok(None)
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        ["control-plane", "master", "controlplane", "etcd"]
+            .iter()
+            .any(|role| self.labels.contains_key(&format!("node-role.kubernetes.io/{role}")))
+    }
+
+    pub fn address(&self, kind: &str) -> Option<&str> {
+        self.addresses.iter().find(|(own, _)| own == kind).map(|(_, address)| address.as_str())
+    }
+}
+
+/// What a kubelet has published about CSI on its node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CsiNode {
+    pub drivers: Vec<String>,
+    /// In-tree plugin names, such as `kubernetes.io/rbd`.
+    pub migrated_plugins: Vec<String>,
+}

@@ -1,0 +1,152 @@
+//! A Pod, cut down to what unmoor reads. It holds no environment, command or image.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::finding::ObjectRef;
+use super::node::{CORDON_TAINT, Node, NodeTerm, Resources, Taint, Toleration, affinity_allows};
+use super::selector::Labels;
+use super::volume::PodVolume;
+
+pub const ROLE_LABEL: &str = "unmoor/role";
+
+/// The job of a pod of ours.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Keeps workloads off its node.
+    Fence,
+    /// Keeps one pod's replacement off every node.
+    Hold,
+    /// Keeps a volume attached.
+    Anchor,
+    /// Reaches the host.
+    Host,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Fence => "fence",
+            Self::Hold => "hold",
+            Self::Anchor => "anchor",
+            Self::Host => "host",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Owner {
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
+}
+
+/// What decides where a pod, or a template's pods, may run.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Placement {
+    pub node_selector: Labels,
+    pub node_affinity: Vec<NodeTerm>,
+    pub tolerations: Vec<Toleration>,
+    /// None for the default scheduler.
+    pub scheduler: Option<String>,
+}
+
+impl Placement {
+    /// Whether the node's labels and name fit, taints aside.
+    pub fn selects(&self, node: &Node) -> bool {
+        self.node_selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
+            && affinity_allows(&self.node_affinity, node)
+    }
+
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        taint.effect == "PreferNoSchedule" || self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+    }
+
+    pub fn tolerates_cordon(&self) -> bool {
+        self.tolerates(&Taint { key: CORDON_TAINT.to_owned(), value: String::new(), effect: "NoSchedule".to_owned() })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PodPhase {
+    #[default]
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Pod {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub created: Option<Timestamp>,
+    /// Set once it is Terminating: the end of its grace period.
+    pub deleted: Option<Timestamp>,
+    pub finalizers: Vec<String>,
+    pub labels: Labels,
+    pub owner: Option<Owner>,
+    /// For a mirror pod, the UID by which the kubelet knows its static pod.
+    pub static_uid: Option<String>,
+    /// For a pod of ours, the keys of the terms or volumes that it holds.
+    pub holds: Vec<String>,
+    /// Empty until it is bound.
+    pub node: String,
+    pub placement: Placement,
+    pub requests: Resources,
+    pub volumes: Vec<PodVolume>,
+    pub phase: PodPhase,
+    pub ready: bool,
+    /// Whether the kubelet reports a running container.
+    pub running: bool,
+    /// Why it does not run, in the kubelet's or the scheduler's words.
+    pub problem: Option<String>,
+    /// For a controller manager, its `--feature-gates`.
+    pub feature_gates: Option<String>,
+}
+
+impl Pod {
+    pub fn object(&self) -> ObjectRef {
+        ObjectRef::new("Pod", &self.namespace, &self.name)
+    }
+
+    /// The name of its directory and cgroup on the host.
+    pub fn host_uid(&self) -> &str {
+        self.static_uid.as_deref().unwrap_or(&self.uid)
+    }
+
+    pub fn is_finished(&self) -> bool {
+        matches!(self.phase, PodPhase::Succeeded | PodPhase::Failed)
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.deleted.is_some()
+    }
+
+    /// Neither finished nor on its way out.
+    pub fn is_live(&self) -> bool {
+        !self.is_finished() && !self.is_terminating()
+    }
+
+    pub fn is_owned_by(&self, kind: &str) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.kind == kind)
+    }
+
+    /// A pod of ours is owned by its Node, so a label alone exempts no workload.
+    pub fn role(&self) -> Option<Role> {
+        let label = self.labels.get(ROLE_LABEL).filter(|_| self.is_owned_by("Node") && self.static_uid.is_none())?;
+        [Role::Fence, Role::Hold, Role::Anchor, Role::Host].into_iter().find(|role| role.name() == label)
+    }
+
+    /// An anchor lists a claim and mounts nothing.
+    pub fn has_counted_volume(&self) -> bool {
+        self.role() != Some(Role::Anchor) && self.volumes.iter().any(PodVolume::is_counted)
+    }
+}

@@ -1,0 +1,24 @@
+//! The API and the hosts at one time. Saved to a file, this is a released format.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::cluster::Cluster;
+use super::host::Sight;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Snapshot {
+    pub taken: Timestamp,
+    pub cluster: Cluster,
+    /// By node name.
+    pub hosts: BTreeMap<String, Sight>,
+}
+
+impl Snapshot {
+    pub fn sight(&self, node: &str) -> &Sight {
+        self.hosts.get(node).unwrap_or(&Sight::Skipped)
+    }
+}

@@ -1,0 +1,1 @@
+//! One event stream and one report, drawn in every format.

@@ -1,0 +1,1 @@
+//! Applies the waivers of a plan.

@@ -1,0 +1,1 @@
+//! Health gates between nodes.

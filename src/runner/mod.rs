@@ -1,0 +1,4 @@
+//! Observes, decides and acts.
+
+pub mod gates;
+pub mod webhook;

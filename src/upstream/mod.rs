@@ -1,0 +1,1 @@
+//! Facts about Kubernetes, as tables.
