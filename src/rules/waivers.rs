@@ -1,1 +1,100 @@
 //! Applies the waivers of a plan.
+
+use crate::model::finding::{Finding, Severity};
+use crate::model::rule::Rule;
+use crate::plan::Waiver;
+
+/// Turns each waived finding into a note that ends with the reason.
+pub fn apply(waivers: &[Waiver], findings: &mut [Finding]) {
+    for finding in findings {
+        let Some(waiver) = waivers.iter().find(|waiver| covers(waiver, finding)) else { continue };
+        finding.severity = Severity::Note;
+        let ending = format!("; accepted by the plan: {}", waiver.reason);
+        if !finding.message.ends_with(&ending) {
+            finding.message = format!("{}{ending}", finding.message.trim_end_matches('.'));
+        }
+    }
+}
+
+/// A warning for each waiver that matches none of the findings.
+pub fn unused(waivers: &[Waiver], findings: &[Finding]) -> Vec<Finding> {
+    let warn = |waiver: &Waiver| {
+        let scope = waiver.object.as_ref().map(|object| format!(" for {object}")).unwrap_or_default();
+        Finding::warning(Rule::UnusedWaiver, format!("the waiver of {}{scope} matches no finding", waiver.rule))
+            .remedy("Remove it from spec.accept, or spell its object as the finding prints it.")
+    };
+    waivers.iter().filter(|waiver| !findings.iter().any(|finding| covers(waiver, finding))).map(warn).collect()
+}
+
+fn covers(waiver: &Waiver, finding: &Finding) -> bool {
+    let names_it = |pattern: &str| {
+        pattern == "*"
+            || finding.object.as_ref().is_some_and(|object| matches(pattern, &object.to_string()))
+            || finding.node.as_ref().is_some_and(|node| matches(pattern, &format!("node/{node}")))
+    };
+    waiver.rule == finding.rule && finding.rule.is_waivable() && waiver.object.as_deref().is_none_or(names_it)
+}
+
+/// `*` stands for any text; nothing else is special.
+fn matches(pattern: &str, text: &str) -> bool {
+    let Some((first, rest)) = pattern.split_once('*') else { return pattern == text };
+    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let between = text.strip_prefix(first).and_then(|text| text.strip_suffix(last));
+    between.and_then(|text| middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1))).is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::finding::ObjectRef;
+
+    fn waiver(rule: Rule, object: Option<&str>) -> Waiver {
+        Waiver { rule, object: object.map(str::to_owned), reason: "a scratch pod.".into() }
+    }
+
+    fn finding(rule: Rule) -> Finding {
+        Finding::blocker(rule, "bad").on("n1").about(ObjectRef::new("Pod", "default", "web-0"))
+    }
+
+    #[test]
+    fn a_waiver_covers_the_objects_that_it_names() {
+        for (object, waived) in [
+            (None, true),
+            (Some("pod/default/web-0"), true),
+            (Some("pod/*/web-*"), true),
+            (Some("*default*"), true),
+            (Some("node/n1"), true),
+            (Some("node/n"), false),
+            (Some("pod/default/web"), false),
+            (Some("pod/default/web-?"), false),
+            (Some("pod/default/web-0*0"), false),
+            (Some("*web*default*"), false),
+        ] {
+            let waivers = [waiver(Rule::UnmanagedPod, object)];
+            let mut findings = [finding(Rule::UnmanagedPod), finding(Rule::EmptyDirData)];
+            assert_eq!(unused(&waivers, &findings).is_empty(), waived, "{object:?}");
+            apply(&waivers, &mut findings);
+            assert_eq!(unused(&waivers, &findings).is_empty(), waived, "{object:?}");
+            assert_eq!(findings[0].is_blocker(), !waived, "{object:?}");
+            assert!(findings[1].is_blocker());
+        }
+    }
+
+    #[test]
+    fn the_reason_is_given_once() {
+        let waivers = [waiver(Rule::UnmanagedPod, None)];
+        let mut findings = [finding(Rule::UnmanagedPod)];
+        apply(&waivers, &mut findings);
+        apply(&waivers, &mut findings);
+        assert_eq!(findings[0].message, "bad; accepted by the plan: a scratch pod.");
+    }
+
+    #[test]
+    fn the_promise_cannot_be_waived() {
+        for &rule in Rule::ALL.iter().filter(|rule| !rule.is_waivable()) {
+            let mut findings = [finding(rule)];
+            apply(&[waiver(rule, None)], &mut findings);
+            assert_eq!(findings, [finding(rule)]);
+        }
+    }
+}

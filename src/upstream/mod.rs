@@ -1,1 +1,7 @@
 //! Facts about Kubernetes, as tables.
+
+pub mod distribution;
+pub mod flags;
+pub mod gates;
+pub mod migration;
+pub mod releases;

@@ -1,1 +1,174 @@
 //! Rules about the change that a plan makes.
+
+mod gates;
+mod skew;
+mod startup;
+#[cfg(test)]
+mod tests;
+mod volumes;
+
+use std::collections::BTreeMap;
+
+use crate::model::cluster::Cluster;
+use crate::model::finding::{Finding, Severity};
+use crate::model::host::{Host, Kubelet};
+use crate::model::node::Node;
+use crate::model::rule::Rule;
+use crate::model::version::Version;
+use crate::plan::{Step, Steps, Target};
+use crate::upstream::distribution::Bundle;
+use crate::upstream::migration::{PLUGINS, Plugin};
+use crate::upstream::releases::{CGROUP_V1_REFUSED, reaches};
+
+/// Everything about the way from the node's kubelet to the target that would stop it, or that someone should know.
+pub fn check(target: &Target, steps: &Steps, cluster: &Cluster, node: &Node, host: Option<&Host>) -> Vec<Finding> {
+    if target.is_empty() {
+        return Vec::new();
+    }
+    let findings = match Hop::new(target, cluster, node, host) {
+        Some(hop) => {
+            let scripts = Scripts(steps);
+            let mut findings = skew::check(&hop);
+            findings.extend(volumes::check(&hop));
+            findings.extend(startup::check(&hop, scripts));
+            findings.extend(gates::check(&hop, scripts));
+            findings.extend(not_inspected(&hop));
+            findings
+        }
+        None => vec![
+            Finding::warning(Rule::NotInspected, "the node reports no kubelet version, so the change was not checked")
+                .remedy("Look at status.nodeInfo.kubeletVersion in the Node."),
+        ],
+    };
+    findings.into_iter().map(|finding| finding.on(&node.name)).collect()
+}
+
+/// The plugins whose migration the change turns on (true) or off (false), in use or not.
+pub fn flips(target: &Target, cluster: &Cluster, node: &Node, host: Option<&Host>) -> Vec<(&'static Plugin, bool)> {
+    Hop::new(target, cluster, node, host).map(|hop| hop.flips()).unwrap_or_default()
+}
+
+/// One node's way to the target.
+struct Hop<'a> {
+    target: &'a Target,
+    cluster: &'a Cluster,
+    node: &'a Node,
+    host: Option<&'a Host>,
+    from: Version,
+    to: Version,
+    /// The explicit gates that the new kubelet will have, as far as can be told.
+    gates: BTreeMap<String, bool>,
+}
+
+impl<'a> Hop<'a> {
+    fn new(target: &'a Target, cluster: &'a Cluster, node: &'a Node, host: Option<&'a Host>) -> Option<Self> {
+        let from = node.version()?;
+        let to = target.kubelet_version.as_ref().map_or(from, |build| build.version);
+        let mut hop = Self { target, cluster, node, host, from, to, gates: BTreeMap::new() };
+        hop.gates = hop.seen_gates().cloned().unwrap_or_else(|| hop.inferred_gates());
+        for (gate, wanted) in &target.feature_gates {
+            match wanted {
+                Some(value) => hop.gates.insert(gate.clone(), *value),
+                None => hop.gates.remove(gate),
+            };
+        }
+        Some(hop)
+    }
+
+    fn kubelet(&self) -> Option<&'a Kubelet> {
+        self.host?.kubelet.as_ref()
+    }
+
+    fn seen_gates(&self) -> Option<&'a BTreeMap<String, bool>> {
+        self.kubelet()?.gates.as_ref()
+    }
+
+    /// A migration state that is not the release's default can only come from an explicit gate.
+    fn inferred_gates(&self) -> BTreeMap<String, bool> {
+        let mut gates = self.kubelet().map(|kubelet| kubelet.flag_gates.clone()).unwrap_or_default();
+        for plugin in PLUGINS.iter().filter(|plugin| plugin.can_migrate(self.from)) {
+            if let Some(migrated) = self.published(plugin).filter(|&own| own != plugin.is_migrated(self.from, &gates)) {
+                gates.insert(plugin.gate(self.from).to_owned(), migrated);
+            }
+        }
+        gates
+    }
+
+    /// What the running kubelet says of its own migration state.
+    fn published(&self, plugin: &Plugin) -> Option<bool> {
+        let listed = &self.cluster.csi_nodes.get(&self.node.name)?.migrated_plugins;
+        Some(listed.iter().any(|name| name == plugin.name) || plugin.is_locked(self.from))
+    }
+
+    fn flips(&self) -> Vec<(&'static Plugin, bool)> {
+        if self.target.is_empty() {
+            return Vec::new();
+        }
+        let flip = |plugin: &'static Plugin| {
+            let by_gates = || match self.seen_gates() {
+                Some(gates) => plugin.is_migrated(self.from, gates),
+                None => plugin.is_migrated(self.from, &self.inferred_gates()),
+            };
+            let after = plugin.is_migrated(self.to, &self.gates);
+            (self.published(plugin).unwrap_or_else(by_gates) != after).then_some((plugin, after))
+        };
+        PLUGINS.iter().filter_map(flip).collect()
+    }
+
+    /// Whether 1.`minor` begins between the running kubelet and the target.
+    fn crosses(&self, minor: u32) -> bool {
+        !reaches(self.from, minor) && reaches(self.to, minor)
+    }
+
+    /// A setting that the new kubelet refuses blocks, unless something may well rewrite it on the way.
+    fn refusal(&self, rule: Rule, message: String, rewriting_step: Option<&Step>) -> Finding {
+        let (severity, doubt) = match (rewriting_step, Bundle::of(self.node)) {
+            (Some(step), _) => (Severity::Warning, format!("; step {:?} mentions it and may see to that", step.name)),
+            (None, Some(bundle)) => (Severity::Warning, format!("; {bundle} sees to that unless you set it yourself")),
+            (None, None) => (Severity::Blocker, String::new()),
+        };
+        Finding::new(severity, rule, message + &doubt)
+    }
+}
+
+/// The plan's upgrade steps, read for hints of what they change.
+#[derive(Clone, Copy)]
+struct Scripts<'a>(&'a Steps);
+
+impl<'a> Scripts<'a> {
+    /// The first step with `word` outside a comment line. `--docker` is not mentioned by `--docker-root`.
+    fn mentioning(self, word: &str) -> Option<&'a Step> {
+        let continues = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
+        let in_line = |line: &str| {
+            !line.trim_start().starts_with('#')
+                && line.match_indices(word).any(|(at, _)| !line[at + word.len()..].starts_with(continues))
+        };
+        self.0.upgrade.iter().find(|step| step.run.as_deref().is_some_and(|script| script.lines().any(in_line)))
+    }
+
+    fn edit_gates_in_config_file(self) -> bool {
+        self.0.upgrade.iter().any(|step| step.builtin.is_some())
+    }
+}
+
+fn not_inspected(hop: &Hop) -> Option<Finding> {
+    let new_minor = hop.to.minor > hop.from.minor;
+    let unseen: Vec<&str> = [
+        (new_minor && hop.kubelet().is_none(), "removed flags"),
+        (new_minor && hop.seen_gates().is_none(), "removed or locked feature gates"),
+        (!hop.target.feature_gates.is_empty() && hop.kubelet().is_none(), "gates that a flag overrides"),
+        (hop.crosses(CGROUP_V1_REFUSED) && hop.host.is_none(), "cgroup v1"),
+    ]
+    .into_iter()
+    .filter_map(|(unseen, what)| unseen.then_some(what))
+    .collect();
+    let (cause, remedy) = match (hop.host, hop.kubelet()) {
+        (None, _) => ("the host was not seen", "Check again with access to the host: --via pod or --via ssh."),
+        (Some(_), None) => ("no kubelet is running", "Start the kubelet and check again."),
+        (Some(_), Some(_)) => ("the kubelet's config was not seen", "Look at featureGates in the kubelet's config."),
+    };
+    (!unseen.is_empty()).then(|| {
+        Finding::note(Rule::NotInspected, format!("{cause}, so these were not checked: {}", unseen.join(", ")))
+            .remedy(remedy)
+    })
+}

@@ -1,0 +1,88 @@
+//! Behaviour that differs between releases.
+
+use crate::model::version::Version;
+
+/// The last minor release that the tables cover.
+pub const NEWEST_KNOWN_MINOR: u32 = 37;
+
+pub const DOCKERSHIM_REMOVED: u32 = 24;
+/// From here the kubelet speaks only CRI v1, which containerd serves from [`CONTAINERD_WITH_CRI_V1`].
+pub const CRI_V1ALPHA2_REMOVED: u32 = 26;
+pub const CONTAINERD_WITH_CRI_V1: Version = Version::v1(6, 0);
+/// From here `failCgroupV1` is true unless set.
+pub const CGROUP_V1_REFUSED: u32 = 35;
+
+/// Volume fields whose plugin went with nothing to take over, and the first minor without it.
+const REMOVED_VOLUME_TYPES: [(&str, u32); 7] = [
+    ("scaleIO", 22),
+    ("flocker", 25),
+    ("quobyte", 25),
+    ("storageos", 25),
+    ("glusterfs", 26),
+    ("cephfs", 31),
+    ("rbd", 31),
+];
+
+/// Whether `version` is 1.`minor` or later.
+pub fn reaches(version: Version, minor: u32) -> bool {
+    version >= Version::v1(minor, 0)
+}
+
+/// Whether a fix that came with 1.`minor`, and was backported to the given patch releases, is in `version`.
+fn has_fix(version: Version, minor: u32, backports: &[Version]) -> bool {
+    reaches(version, minor) || backports.iter().any(|&first| first.minor == version.minor && version >= first)
+}
+
+/// Whether CSI volumes are staged under their driver and the digest of their handle, not under `pv/NAME`.
+pub fn stages_by_handle(kubelet: Version) -> bool {
+    reaches(kubelet, 24)
+}
+
+/// Whether a volume unstages although a bind-mounted root shows its mount twice (kubernetes#112607).
+pub fn ignores_aliased_root(kubelet: Version) -> bool {
+    has_fix(kubelet, 26, &[Version::v1(23, 14), Version::v1(24, 8), Version::v1(25, 4)])
+}
+
+/// Whether a mounted disk is detached after six minutes even from a Ready node (kubernetes#110721).
+pub fn force_detaches_healthy_nodes(controller: Version) -> bool {
+    !has_fix(controller, 25, &[Version::v1(24, 9)])
+}
+
+/// How many minor releases a kubelet may lag behind the API server.
+pub fn allowed_lag(kubelet: Version) -> u32 {
+    if reaches(kubelet, 25) { 3 } else { 2 }
+}
+
+pub fn volume_type_removed_in(field: &str) -> Option<u32> {
+    REMOVED_VOLUME_TYPES.iter().find(|(own, _)| *own == field).map(|&(_, minor)| minor)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn backports_start_at_their_patch_release() {
+        for (minor, patch, aliased_root_fixed, forces) in [
+            (22, 17, false, true),
+            (23, 13, false, true),
+            (23, 14, true, true),
+            (24, 7, false, true),
+            (24, 8, true, true),
+            (24, 9, true, false),
+            (25, 3, false, false),
+            (25, 4, true, false),
+            (26, 0, true, false),
+        ] {
+            let version = Version::v1(minor, patch);
+            assert_eq!(ignores_aliased_root(version), aliased_root_fixed, "{version}");
+            assert_eq!(force_detaches_healthy_nodes(version), forces, "{version}");
+        }
+    }
+
+    #[test]
+    fn staging_moved_in_1_24() {
+        assert!(!stages_by_handle(Version::v1(23, 17)));
+        assert!(stages_by_handle(Version::v1(24, 0)));
+    }
+}
