@@ -1,0 +1,268 @@
+//! The JSON envelope and event lines. These are released formats, so they have their own types.
+//! Doc comments here become the descriptions in `print schema report`.
+
+use std::io;
+
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::Serialize;
+
+use super::findings;
+use crate::model::event::{Event, Happening};
+use crate::model::finding::{self, ObjectRef};
+use crate::model::report::{NodeReport, Report};
+
+const API_VERSION: &str = "unmoor/v1";
+
+/// How an unmoor command ended. Later releases may add fields, rules and phases. Messages are not stable.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(title = "unmoor result")]
+pub struct Envelope<'a> {
+    #[schemars(extend("const" = API_VERSION))]
+    api_version: &'static str,
+    /// The command, capitalised, and `Result`: `CheckResult`, `ApplyResult`.
+    #[schemars(pattern("Result$"))]
+    kind: String,
+    /// Only `ok` is success. `unknown` means that unmoor could not tell.
+    #[schemars(extend("enum" = ["ok", "blocked", "invalid", "unknown", "held", "locked", "interrupted", "terminated"]))]
+    outcome: &'static str,
+    /// The status with which the command exits.
+    exit_status: u8,
+    /// One sentence for people.
+    summary: Option<&'a str>,
+    /// In the order of work, where there is one.
+    nodes: Vec<Node<'a>>,
+    /// Worst first, and never capped.
+    findings: Vec<Finding<'a>>,
+    /// A failure that is no finding, such as a bad plan or an unreachable API server.
+    error: Option<Error<'a>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Node<'a> {
+    name: &'a str,
+    /// Whether the host itself gave evidence.
+    inspected: bool,
+    kubelet_version: Option<&'a str>,
+    /// Whether unmoor's record is on the node.
+    held: bool,
+    /// Such as `evict` or `confirm`.
+    phase: Option<String>,
+    /// A few words for people.
+    state: Option<&'a str>,
+    waiting_for: Option<&'a str>,
+    steps: Vec<Step<'a>>,
+    /// Only in a dry run.
+    preview: Option<Preview<'a>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Step<'a> {
+    name: &'a str,
+    state: &'a str,
+    /// The end of the step's output.
+    log: &'a str,
+}
+
+/// What would happen on one node.
+#[derive(Serialize, JsonSchema)]
+struct Preview<'a> {
+    /// Pods to evict, in order.
+    evicted: Vec<Object<'a>>,
+    /// DaemonSets that the fence keeps off the node.
+    fenced: Vec<Object<'a>>,
+    /// Volumes that move between an in-tree plugin and CSI.
+    migrated: Vec<Object<'a>>,
+    /// Pods that keep running.
+    left: Vec<Object<'a>>,
+    /// Evicted pods that run nowhere until the node returns.
+    down: Vec<Object<'a>>,
+    /// What would be done on the host, in order.
+    actions: &'a [String],
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Finding<'a> {
+    /// The rule's permanent name, such as `legacy-staging-path`.
+    rule: &'static str,
+    #[schemars(extend("enum" = ["blocker", "warning", "note"]))]
+    severity: &'static str,
+    node: Option<&'a str>,
+    object: Option<Object<'a>>,
+    /// A path on the node.
+    path: Option<&'a str>,
+    message: &'a str,
+    remedy: Option<&'a str>,
+}
+
+/// A Kubernetes object.
+#[derive(Serialize, JsonSchema)]
+struct Object<'a> {
+    kind: &'a str,
+    /// Null for cluster-wide kinds.
+    namespace: Option<&'a str>,
+    name: &'a str,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Error<'a> {
+    message: &'a str,
+    remedy: Option<&'a str>,
+}
+
+fn unless_empty(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+impl<'a> From<&'a Report> for Envelope<'a> {
+    fn from(report: &'a Report) -> Self {
+        let (initial, rest) = report.command.split_at_checked(1).unwrap_or_default();
+        let error = report.error.as_ref();
+        Self {
+            api_version: API_VERSION,
+            kind: format!("{}{rest}Result", initial.to_uppercase()),
+            outcome: report.outcome.name(),
+            exit_status: report.outcome.exit_status(),
+            summary: unless_empty(&report.summary),
+            nodes: report.nodes.iter().map(Node::from).collect(),
+            findings: findings::sorted(&report.findings).into_iter().map(Finding::from).collect(),
+            error: error.map(|error| Error { message: &error.message, remedy: unless_empty(&error.remedy) }),
+        }
+    }
+}
+
+impl<'a> From<&'a NodeReport> for Node<'a> {
+    fn from(node: &'a NodeReport) -> Self {
+        let objects = |objects: &'a [ObjectRef]| objects.iter().map(Object::from).collect();
+        Self {
+            name: &node.name,
+            inspected: node.inspected,
+            kubelet_version: node.kubelet_version.as_deref(),
+            held: node.held,
+            phase: node.phase.map(|phase| phase.to_string()),
+            state: node.state.as_deref(),
+            waiting_for: node.waiting_for.as_deref(),
+            steps: node
+                .steps
+                .iter()
+                .map(|step| Step { name: &step.name, state: &step.state, log: &step.log })
+                .collect(),
+            preview: node.preview.as_ref().map(|preview| Preview {
+                evicted: objects(&preview.evicted),
+                fenced: objects(&preview.fenced),
+                migrated: objects(&preview.migrated),
+                left: objects(&preview.left),
+                down: objects(&preview.down),
+                actions: &preview.actions,
+            }),
+        }
+    }
+}
+
+impl<'a> From<&'a finding::Finding> for Finding<'a> {
+    fn from(finding: &'a finding::Finding) -> Self {
+        Self {
+            rule: finding.rule.name(),
+            severity: finding.severity.name(),
+            node: finding.node.as_deref(),
+            object: finding.object.as_ref().map(Object::from),
+            path: finding.path.as_deref(),
+            message: &finding.message,
+            remedy: unless_empty(&finding.remedy),
+        }
+    }
+}
+
+impl<'a> From<&'a ObjectRef> for Object<'a> {
+    fn from(object: &'a ObjectRef) -> Self {
+        Self { kind: &object.kind, namespace: unless_empty(&object.namespace), name: &object.name }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct EventLine<'a> {
+    api_version: &'static str,
+    kind: &'static str,
+    time: jiff::Timestamp,
+    node: Option<&'a str>,
+    #[serde(flatten)]
+    detail: Detail<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "event", rename_all = "camelCase", rename_all_fields = "camelCase")]
+enum Detail<'a> {
+    Entered {
+        phase: String,
+    },
+    Waiting {
+        message: &'a str,
+    },
+    Did {
+        message: &'a str,
+    },
+    Proved {
+        boot_id: &'a str,
+        kubelet_root: &'a str,
+        mount_namespaces: usize,
+        mounts: usize,
+        processes: usize,
+        pods: usize,
+        fences: &'a [String],
+    },
+    Ended {
+        success: bool,
+        message: &'a str,
+    },
+}
+
+impl<'a> From<&'a Event> for EventLine<'a> {
+    fn from(event: &'a Event) -> Self {
+        let detail = match &event.happening {
+            Happening::Entered(phase) => Detail::Entered { phase: phase.to_string() },
+            Happening::Waiting(message) => Detail::Waiting { message },
+            Happening::Did(message) => Detail::Did { message },
+            Happening::Proved(evidence) => Detail::Proved {
+                boot_id: &evidence.boot_id,
+                kubelet_root: &evidence.kubelet_root,
+                mount_namespaces: evidence.mount_namespaces,
+                mounts: evidence.mounts,
+                processes: evidence.processes,
+                pods: evidence.pods,
+                fences: &evidence.fences,
+            },
+            Happening::Ended { success, message } => Detail::Ended { success: *success, message },
+        };
+        Self { api_version: API_VERSION, kind: "Event", time: event.time, node: event.node.as_deref(), detail }
+    }
+}
+
+/// The JSON Schema of the envelope.
+pub fn report_schema() -> serde_json::Value {
+    SchemaSettings::draft2020_12().for_serialize().into_generator().into_root_schema_for::<Envelope>().to_value()
+}
+
+pub fn pretty(value: &impl Serialize) -> io::Result<String> {
+    Ok(inert(&serde_json::to_string_pretty(value)?))
+}
+
+pub fn line(value: &impl Serialize) -> io::Result<String> {
+    Ok(inert(&serde_json::to_string(value)?))
+}
+
+/// Escapes what JSON allows bare but a terminal or a line splitter acts on. The values stay the same.
+fn inert(json: &str) -> String {
+    let mut text = String::with_capacity(json.len() + 1);
+    for c in json.chars() {
+        match c {
+            '\u{7f}'..='\u{9f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                text += &format!("\\u{:04x}", u32::from(c));
+            }
+            _ => text.push(c),
+        }
+    }
+    text + "\n"
+}
