@@ -1,4 +1,5 @@
 //! Observes, decides and acts.
 
 pub mod gates;
+mod http;
 pub mod webhook;

@@ -1,1 +1,0 @@
-//! Which nodes start next.
