@@ -1,1 +1,159 @@
-//! The permissions that each kind of work needs.
+//! The permissions that each kind of work needs: one table for checking them and for printing roles.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::plan::{HostAccess, Via};
+
+/// Each includes the one before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Work {
+    Read,
+    Drain,
+    Apply,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Need {
+    /// Empty for the core group.
+    pub group: &'static str,
+    pub resource: &'static str,
+    /// Empty for the resource itself.
+    pub subresource: &'static str,
+    pub verb: &'static str,
+    /// None for the whole cluster.
+    pub namespace: Option<String>,
+    pub name: Option<&'static str>,
+    /// False if the work goes on without it, and only sees or tells less.
+    pub required: bool,
+}
+
+const LISTED: [(&str, &[&str]); 4] = [
+    ("", &["nodes", "pods", "namespaces", "persistentvolumes", "persistentvolumeclaims"]),
+    ("apps", &["daemonsets", "replicasets", "statefulsets"]),
+    ("policy", &["poddisruptionbudgets"]),
+    ("storage.k8s.io", &["volumeattachments", "csinodes", "csidrivers"]),
+];
+
+impl Need {
+    /// `resource` may be `pods/exec`.
+    fn new(group: &'static str, resource: &'static str, verb: &'static str) -> Self {
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        Self { group, resource, subresource, verb, namespace: None, name: None, required: true }
+    }
+
+    fn lease(verb: &'static str) -> Self {
+        // RBAC cannot limit a create to one name.
+        let name = Some("unmoor").filter(|_| verb != "create");
+        Self { name, ..Self::new("coordination.k8s.io", "leases", verb).within("kube-system") }
+    }
+
+    fn within(self, namespace: &str) -> Self {
+        Self { namespace: Some(namespace.to_owned()), ..self }
+    }
+
+    fn optional(self) -> Self {
+        Self { required: false, ..self }
+    }
+
+    /// As a role spells it: `pods` or `pods/exec`.
+    pub fn full_resource(&self) -> String {
+        [self.resource, self.subresource].join("/").trim_end_matches('/').to_owned()
+    }
+
+    fn includes(&self, other: &Need) -> bool {
+        let action = |need: &Need| (need.group, need.resource, need.subresource, need.verb, need.name);
+        action(self) == action(other)
+            && (self.namespace.is_none() || self.namespace == other.namespace)
+            && (self.required || !other.required)
+    }
+}
+
+pub fn needs(work: Work, host: &HostAccess) -> Vec<Need> {
+    let mut all = [reading(), inspecting(host)].concat();
+    if work >= Work::Drain {
+        all.extend(on_lists("watch"));
+        all.extend(["get", "patch"].map(|verb| Need::new("", "nodes", verb)));
+        // Anchors live beside their claims, and held DaemonSet pods are woken by deleting them.
+        all.extend(["create", "get", "delete"].map(|verb| Need::new("", "pods", verb)));
+        all.push(Need::new("", "pods/eviction", "create"));
+        all.push(Need::new("", "events", "create").within("default").optional());
+    }
+    if work >= Work::Apply {
+        all.extend(["create", "get", "update", "delete"].map(Need::lease));
+    }
+    without_repeats(&all)
+}
+
+fn on_lists(verb: &'static str) -> impl Iterator<Item = Need> {
+    LISTED.into_iter().flat_map(move |(group, kinds)| kinds.iter().map(move |kind| Need::new(group, kind, verb)))
+}
+
+fn reading() -> Vec<Need> {
+    on_lists("list").chain([Need::lease("get").optional()]).collect()
+}
+
+fn inspecting(host: &HostAccess) -> Vec<Need> {
+    let mut needs = Vec::new();
+    if host.via != Via::None {
+        needs.push(Need::new("", "nodes/proxy", "get").optional());
+    }
+    if host.via == Via::Pod {
+        let pods = ["create", "get", "list", "watch", "delete"].map(|verb| Need::new("", "pods", verb));
+        // An exec over WebSocket is a get, and newer API servers also ask for create.
+        let exec = ["get", "create"].map(|verb| Need::new("", "pods/exec", verb));
+        needs.extend(pods.into_iter().chain(exec).map(|need| need.within(&host.pod.namespace)));
+    }
+    needs
+}
+
+fn without_repeats(needs: &[Need]) -> Vec<Need> {
+    let implied = |need: &Need| needs.iter().any(|other| other != need && other.includes(need));
+    needs.iter().filter(|need| !implied(need)).cloned().collect()
+}
+
+/// The roles as YAML. Each name is a ClusterRole, plus a Role in each namespace where it needs more.
+pub fn rbac(host: &HostAccess) -> String {
+    let inspect: Vec<Need> =
+        inspecting(host).into_iter().filter(|need| !reading().iter().any(|read| read.includes(need))).collect();
+    let roles = [
+        ("unmoor-gate", "check, scan and status with --via none. It only reads, and no Secret.", reading()),
+        ("unmoor-inspect", "add to unmoor-gate to look at hosts. It amounts to root on every node.", inspect),
+        (
+            "unmoor-apply",
+            "every command, with no other role. It amounts to root on every node.",
+            needs(Work::Apply, host),
+        ),
+    ];
+    let mut yaml = "# Bind each ClusterRole with a ClusterRoleBinding, and each Role with a RoleBinding.\n".to_owned();
+    for (name, purpose, needs) in roles {
+        let namespaces: BTreeSet<Option<&str>> = needs.iter().map(|need| need.namespace.as_deref()).collect();
+        for namespace in namespaces {
+            let (kind, place) = match namespace {
+                None => ("ClusterRole", format!("  # For {purpose}\n")),
+                Some(namespace) => ("Role", format!("  namespace: {}\n", serde_json::json!(namespace))),
+            };
+            let rules = rules(needs.iter().filter(|need| need.namespace.as_deref() == namespace));
+            yaml += &format!("---\napiVersion: rbac.authorization.k8s.io/v1\nkind: {kind}\n");
+            yaml += &format!("metadata:\n  name: {name}\n{place}rules:\n{rules}");
+        }
+    }
+    yaml
+}
+
+/// One rule for the resources of a group that take the same verbs.
+fn rules<'a>(needs: impl Iterator<Item = &'a Need>) -> String {
+    let mut verbs: BTreeMap<_, BTreeSet<&str>> = BTreeMap::new();
+    for need in needs {
+        verbs.entry((need.group, need.name, need.full_resource())).or_default().insert(need.verb);
+    }
+    let mut resources: BTreeMap<_, Vec<String>> = BTreeMap::new();
+    for ((group, name, resource), verbs) in verbs {
+        resources.entry((group, name, Vec::from_iter(verbs))).or_default().push(resource);
+    }
+    let rule = |((group, name, verbs), resources): ((&str, Option<&str>, Vec<&str>), Vec<String>)| {
+        let names = name.map(|name| format!("    resourceNames: [{name}]\n")).unwrap_or_default();
+        let (resources, verbs) = (resources.join(", "), verbs.join(", "));
+        format!("  - apiGroups: [\"{group}\"]\n    resources: [{resources}]\n{names}    verbs: [{verbs}]\n")
+    };
+    resources.into_iter().map(rule).collect()
+}
