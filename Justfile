@@ -1,0 +1,24 @@
+# List the recipes
+default:
+    @just --list
+
+# Show the damage of a plain drain, then upgrade a lab cluster safely (Linux, root)
+demo:
+    cargo lab demo
+
+# Run every check and test, or only the tests whose name contains FILTER (Linux, root)
+test *FILTER:
+    cargo lab test {{ FILTER }}
+
+# Run the tests that need no cluster
+unit:
+    cargo test
+
+# Format the code
+fmt:
+    cargo fmt --all
+
+# Use the lab by hand, as in `just lab up`
+[positional-arguments]
+lab *ARGUMENTS:
+    cargo lab "$@"

@@ -1,0 +1,144 @@
+//! The lab's command line.
+
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use clap::{Args, Parser, Subcommand};
+use unmoor_lab::cluster::{Cluster, ClusterDir, ClusterSpec, NodeSpec};
+use unmoor_lab::{checks, csi, home, install, keeper, on_node};
+
+/// Real Kubernetes clusters on this machine, for trying and testing unmoor. Needs Linux and root.
+#[derive(Parser)]
+#[command(name = "lab", bin_name = "cargo lab")]
+enum Cli {
+    /// Run every check and test
+    Test {
+        /// Run only the tests whose name contains this
+        filter: Option<String>,
+    },
+    /// Start a cluster that stays until `down`
+    Up(Up),
+    /// Remove the cluster, and whatever a killed run left behind
+    Down(Name),
+    /// Run a command as the operator, with kubectl, unmoor and KUBECONFIG at hand
+    Run {
+        #[command(flatten)]
+        name: Name,
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<String>,
+    },
+    /// Run a command as root on a node
+    On {
+        #[command(flatten)]
+        name: Name,
+        node: String,
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<String>,
+    },
+    #[command(subcommand, hide = true)]
+    Internal(Internal),
+}
+
+#[derive(Args)]
+struct Name {
+    /// The cluster's name, for having several
+    #[arg(long, env = "UNMOOR_LAB_CLUSTER", default_value = "lab")]
+    cluster: String,
+}
+
+#[derive(Args)]
+struct Up {
+    #[command(flatten)]
+    name: Name,
+    /// The control plane's release
+    #[arg(default_value = "1.24.3")]
+    version: String,
+    /// The kubelets' release [default: the control plane's]
+    #[arg(long)]
+    kubelet: Option<String>,
+    /// How many nodes; they are named n1, n2 and so on
+    #[arg(long, default_value_t = 2)]
+    nodes: u8,
+    /// Feature gates for the control plane and the kubelets
+    #[arg(long, default_value = "", hide_default_value = true)]
+    gates: String,
+    /// Boot the nodes with systemd
+    #[arg(long)]
+    systemd: bool,
+}
+
+/// The parts of a cluster that are this program.
+#[derive(Subcommand)]
+enum Internal {
+    Keep {
+        dir: PathBuf,
+        #[arg(long)]
+        owned: bool,
+    },
+    Enter {
+        dir: PathBuf,
+        node: String,
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<String>,
+    },
+    Csi {
+        kubelet_root: PathBuf,
+    },
+    MakeLoopNodes,
+    RecordStart,
+    UseDisk {
+        handle: String,
+    },
+}
+
+pub fn run() -> Result<()> {
+    let cli = Cli::parse();
+    install::require_root()?;
+    match cli {
+        Cli::Test { filter } => checks::run_all(filter.as_deref()),
+        Cli::Up(arguments) => up(&arguments),
+        Cli::Down(name) => Cluster::remove(&name.cluster),
+        Cli::Run { name, command } => run_as_operator(&Cluster::open(&name.cluster)?, &command),
+        Cli::On { name, node, command } => replace_with(ClusterDir::named(&name.cluster)?.enter(&node)?.args(command)),
+        Cli::Internal(part) => run_part(part),
+    }
+}
+
+fn up(arguments: &Up) -> Result<()> {
+    let kubelet = arguments.kubelet.as_ref().unwrap_or(&arguments.version);
+    let node = NodeSpec { systemd: arguments.systemd, ..NodeSpec::new(kubelet).gates(&arguments.gates) };
+    let nodes = vec![node; arguments.nodes.into()];
+    let spec = ClusterSpec { nodes, ..ClusterSpec::new(&arguments.version).gates(&arguments.gates) };
+    let cluster = spec.start_to_stay(&arguments.name.cluster)?;
+    println!("The cluster is ready. Its logs and ssh_config are in {}.", cluster.dir().path().display());
+    Ok(())
+}
+
+fn run_as_operator(cluster: &Cluster, command: &[String]) -> Result<()> {
+    let kubectl = home::kubernetes_program(&cluster.spec().version, "kubectl");
+    let beside = [kubectl, std::env::current_exe()?].map(|program| program.with_file_name(""));
+    let inherited = std::env::var_os("PATH").unwrap_or_default();
+    let path = std::env::join_paths(beside.into_iter().chain(std::env::split_paths(&inherited)))?;
+    let mut operator = cluster.operator(&command[0]);
+    operator.args(&command[1..]).current_dir(std::env::current_dir()?).env("PATH", path);
+    operator.env("HOME", cluster.dir().path()).env("SSH_CONFIG", cluster.ssh_config());
+    replace_with(&mut operator)
+}
+
+fn run_part(part: Internal) -> Result<()> {
+    match part {
+        Internal::Keep { dir, owned } => keeper::keep(&ClusterDir::at(dir), owned),
+        Internal::Enter { dir, node, command } => replace_with(ClusterDir::at(dir).enter(&node)?.args(command)),
+        Internal::Csi { kubelet_root } => csi::serve(&kubelet_root),
+        Internal::MakeLoopNodes => on_node::make_loop_nodes(),
+        Internal::RecordStart => on_node::record_kubelet_start(),
+        Internal::UseDisk { handle } => on_node::use_disk(&handle, false).map(|device| println!("{device}")),
+    }
+}
+
+fn replace_with(command: &mut Command) -> Result<()> {
+    let terminal = std::env::var_os("TERM").map(|kind| ("TERM", kind));
+    Err(command.envs(terminal).exec()).context("cannot run nsenter")
+}

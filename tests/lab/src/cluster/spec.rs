@@ -1,0 +1,159 @@
+//! What cluster to start.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+const MOST_NODES: usize = 32;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ClusterSpec {
+    /// The control plane's release, as in `1.24.3`.
+    pub version: String,
+    /// The control plane's `--feature-gates`, or empty.
+    pub gates: String,
+    /// They are named `n1`, `n2` and so on.
+    pub nodes: Vec<NodeSpec>,
+    pub api_server_flags: Vec<String>,
+    pub controller_manager_flags: Vec<String>,
+    /// Further users with a token and no rights.
+    pub users: Vec<String>,
+    /// Further releases that `set-kubelet` can switch to.
+    pub other_versions: Vec<String>,
+}
+
+impl ClusterSpec {
+    /// A control plane with no nodes.
+    pub fn new(version: &str) -> Self {
+        Self { version: version.into(), ..Self::default() }
+    }
+
+    /// Adds plain nodes.
+    pub fn nodes(self, count: usize, kubelet: &str) -> Self {
+        (0..count).fold(self, |spec, _| spec.node(NodeSpec::new(kubelet)))
+    }
+
+    pub fn node(mut self, node: NodeSpec) -> Self {
+        self.nodes.push(node);
+        self
+    }
+
+    pub fn gates(self, gates: &str) -> Self {
+        Self { gates: gates.into(), ..self }
+    }
+
+    pub fn api_server_flag(mut self, flag: &str) -> Self {
+        self.api_server_flags.push(flag.into());
+        self
+    }
+
+    pub fn controller_manager_flag(mut self, flag: &str) -> Self {
+        self.controller_manager_flags.push(flag.into());
+        self
+    }
+
+    pub fn user(mut self, name: &str) -> Self {
+        self.users.push(name.into());
+        self
+    }
+
+    pub fn also_install(mut self, version: &str) -> Self {
+        self.other_versions.push(version.into());
+        self
+    }
+
+    pub fn node_names(&self) -> Vec<String> {
+        (1..=self.nodes.len()).map(|number| format!("n{number}")).collect()
+    }
+
+    pub(super) fn versions(&self) -> Vec<&str> {
+        let kubelets = self.nodes.iter().map(|node| &node.version);
+        kubelets.chain([&self.version]).chain(&self.other_versions).map(String::as_str).collect()
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        ensure!(self.nodes.len() <= MOST_NODES, "a cluster has at most {MOST_NODES} nodes");
+        let minor = crate::version::minor(&self.version)?;
+        for node in &self.nodes {
+            let is_older = crate::version::minor(&node.version)? <= minor;
+            ensure!(is_older, "kubelet {} is newer than the control plane, {}", node.version, self.version);
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct NodeSpec {
+    pub version: String,
+    /// The kubelet's `--feature-gates`. Empty leaves the flag out.
+    pub gates: String,
+    pub root: KubeletRoot,
+    /// Each as `key=value`.
+    pub labels: Vec<String>,
+    /// YAML to add to the kubelet's config file.
+    pub config: String,
+    pub flags: Vec<String>,
+    pub systemd: bool,
+}
+
+impl NodeSpec {
+    pub fn new(kubelet: &str) -> Self {
+        Self { version: kubelet.into(), ..Self::default() }
+    }
+
+    pub fn gates(self, gates: &str) -> Self {
+        Self { gates: gates.into(), ..self }
+    }
+
+    pub fn root(self, root: KubeletRoot) -> Self {
+        Self { root, ..self }
+    }
+
+    /// Any label, also one that a kubelet may not give itself.
+    pub fn label(mut self, key: &str, value: &str) -> Self {
+        self.labels.push(format!("{key}={value}"));
+        self
+    }
+
+    pub fn max_pods(self, count: usize) -> Self {
+        self.config(&format!("maxPods: {count}"))
+    }
+
+    /// Adds top-level keys to the kubelet's config file.
+    pub fn config(mut self, yaml: &str) -> Self {
+        self.config += &format!("{yaml}\n");
+        self
+    }
+
+    pub fn flag(mut self, flag: &str) -> Self {
+        self.flags.push(flag.into());
+        self
+    }
+
+    /// Makes systemd the first process, and the kubelet a unit.
+    pub fn systemd(self) -> Self {
+        Self { systemd: true, ..self }
+    }
+}
+
+/// Where the kubelet's files are. All but `Standard` keep them in `/mnt/kubelet`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum KubeletRoot {
+    #[default]
+    Standard,
+    /// By `--root-dir`.
+    Moved,
+    /// `/var/lib/kubelet` is an absolute symlink.
+    Symlinked,
+    /// `/var/lib/kubelet` is a bind mount, so every mount below it has a twin.
+    BindMounted,
+}
+
+impl KubeletRoot {
+    pub(crate) const USUAL: &str = "/var/lib/kubelet";
+    pub(crate) const ELSEWHERE: &str = "/mnt/kubelet";
+
+    /// The root as the kubelet spells it.
+    pub fn flag_value(self) -> &'static str {
+        if self == Self::Moved { Self::ELSEWHERE } else { Self::USUAL }
+    }
+}

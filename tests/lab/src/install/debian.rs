@@ -1,0 +1,59 @@
+//! The Debian packages that the lab runs.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::process::{is_on_path, run_visibly};
+use crate::wait::seconds;
+
+/// Each package with a file that shows it is there: a program on the standard PATH, or an absolute path.
+const PACKAGES: [(&str, &str); 19] = [
+    ("bindfs", "bindfs"),
+    ("busybox-static", "/usr/share/doc/busybox-static"),
+    ("containerd", "containerd"),
+    ("containernetworking-plugins", "/usr/lib/cni/ptp"),
+    ("curl", "curl"),
+    ("e2fsprogs", "mkfs.ext4"),
+    ("etcd-server", "etcd"),
+    ("hostname", "hostname"),
+    ("iproute2", "ip"),
+    ("mount", "losetup"),
+    ("openssh-client", "ssh"),
+    ("openssh-server", "sshd"),
+    ("openssl", "openssl"),
+    ("runc", "runc"),
+    ("shellcheck", "shellcheck"),
+    ("sudo", "sudo"),
+    ("systemd", "/lib/systemd/systemd"),
+    ("tini", "tini"),
+    ("util-linux", "setpriv"),
+];
+
+/// Services that Debian starts on installation. The lab runs its own copies.
+const SERVICES: [(&str, &str); 3] = [("containerd", "containerd"), ("etcd-server", "etcd"), ("openssh-server", "ssh")];
+
+pub fn missing() -> Vec<&'static str> {
+    let exists = |file: &str| crate::PATH.split(':').any(|directory| Path::new(directory).join(file).exists());
+    PACKAGES.iter().filter(|(_, file)| !exists(file)).map(|(package, _)| *package).collect()
+}
+
+pub fn install(packages: &[&str]) -> Result<()> {
+    ensure!(is_on_path("apt-get"), "there is no apt-get here; install the equivalents of {}", packages.join(", "));
+    apt_get(&["update"])?;
+    apt_get(&[&["install", "--yes", "--no-install-recommends"], packages].concat())?;
+
+    let started: Vec<_> =
+        SERVICES.iter().filter(|(package, _)| packages.contains(package)).map(|(_, unit)| unit).collect();
+    if !started.is_empty() && Path::new("/run/systemd/system").exists() {
+        run_visibly(Command::new("systemctl").args(["disable", "--now"]).args(started), seconds(120))?;
+    }
+    Ok(())
+}
+
+fn apt_get(arguments: &[&str]) -> Result<()> {
+    let mut command = Command::new("apt-get");
+    command.env("DEBIAN_FRONTEND", "noninteractive").env("PATH", crate::PATH);
+    run_visibly(command.args(["-qq", "-o", "DPkg::Lock::Timeout=300"]).args(arguments), seconds(900))
+}

@@ -1,0 +1,59 @@
+//! The cluster's disks: ext4 images on loop devices, made on first use. Nothing refuses a second mount of one.
+
+use std::fs::{self, File};
+use std::sync::Mutex;
+
+use anyhow::{Result, ensure};
+
+use crate::cluster::ClusterDir;
+use crate::loops::Loop;
+use crate::mounts;
+use crate::process::{command, run};
+use crate::truth::{self, Event};
+
+const DISK_SIZE: u64 = 16 << 20;
+
+#[derive(Default)]
+pub struct Disks {
+    closed: Mutex<bool>,
+}
+
+impl Disks {
+    /// Gives a node a disk's device, and records which other nodes have it mounted.
+    pub fn lend(&self, dir: &ClusterDir, node: &str, disk: &str, shared: bool) -> Result<String> {
+        ensure!(!disk.contains('/'), "{disk:?} cannot name a disk");
+        let closed = self.closed.lock().expect("no panic holds it");
+        ensure!(!*closed, "the cluster is being removed");
+        let link = dir.devices().join(disk);
+        if !link.is_symlink() {
+            let image = dir.disks().join(disk);
+            File::create(&image)?.set_len(DISK_SIZE)?;
+            run(command("mkfs.ext4").args(["-q", "-O", "^has_journal"]).arg(&image))?;
+            std::os::unix::fs::symlink(run(command("losetup").args(["--find", "--show"]).arg(&image))?, &link)?;
+        }
+
+        let mut also_on = Vec::new();
+        for other in dir.spec()?.node_names().into_iter().filter(|other| !shared && other != node) {
+            if mounts::on_node(dir, &other)?.iter().any(|mount| mount.disk == disk) {
+                also_on.push(other);
+            }
+        }
+        truth::record(dir, node, Event::DiskUsed { disk: disk.to_owned(), also_on })?;
+        Ok(fs::read_link(link)?.to_string_lossy().into_owned())
+    }
+
+    /// Lends no more, so that no loop device appears during the clean-up.
+    pub fn close(&self) {
+        *self.closed.lock().expect("no panic holds it") = true;
+    }
+}
+
+/// A real reboot ends the loop devices with which the kubelet locked raw block volumes.
+pub fn release_locks_of_dead_nodes(dir: &ClusterDir) -> Result<()> {
+    let disks = mounts::disks_by_number(dir)?;
+    let living: Vec<_> = dir.spec()?.node_names().iter().filter_map(|node| dir.init_pid(node)).collect();
+    Loop::all()
+        .filter(|lock| lock.stacked_on().is_some_and(|number| disks.contains_key(&number)))
+        .filter(|lock| !living.iter().any(|init| lock.is_backed_from_dev_of(*init)))
+        .try_for_each(Loop::detach)
+}

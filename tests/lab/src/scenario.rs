@@ -1,0 +1,104 @@
+//! Runs scenarios as tests, a few at a time.
+
+use std::cell::RefCell;
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::Instant;
+
+use libtest_mimic::{Arguments, Trial};
+
+/// Lists functions as scenarios named `MODULE::FUNCTION`. Write `name.sleeper` for one that mostly waits.
+#[macro_export]
+macro_rules! scenarios {
+    ($($function:ident $(. $modifier:ident)?),* $(,)?) => {
+        vec![$($crate::scenario::Scenario::new(
+            concat!(module_path!(), "::", stringify!($function)),
+            $function,
+        )$(.$modifier())?),*]
+    };
+}
+
+pub struct Scenario {
+    name: &'static str,
+    run: fn(),
+    is_sleeper: bool,
+}
+
+impl Scenario {
+    pub fn new(name: &'static str, run: fn()) -> Self {
+        Self { name, run, is_sleeper: false }
+    }
+
+    /// It starts at once, and does not count against the limit.
+    pub fn sleeper(self) -> Self {
+        Self { is_sleeper: true, ..self }
+    }
+}
+
+thread_local! {
+    static CURRENT: RefCell<Option<String>> = const { RefCell::new(None) };
+}
+
+/// The scenario that this thread runs, as a file name.
+pub(crate) fn current() -> Option<String> {
+    CURRENT.with_borrow(Clone::clone)
+}
+
+/// The `main` of a test target. Scenarios start in the order given.
+pub fn main(lab_program: &str, scenarios: Vec<Scenario>) -> ExitCode {
+    crate::cluster::use_lab_program(Path::new(lab_program));
+    let mut arguments = Arguments::from_args();
+    let limit = arguments.test_threads.or_else(|| std::env::var("UNMOOR_LAB_JOBS").ok()?.parse().ok());
+    let queue = Arc::new(Queue::new(limit.unwrap_or_else(default_limit).max(1)));
+    // Every scenario gets a thread at once; the queue does the limiting.
+    arguments.test_threads = Some(scenarios.len().max(2));
+
+    let mut turns = 0;
+    let mut trials = Vec::new();
+    for Scenario { name, run, is_sleeper } in scenarios {
+        let is_queued = !is_sleeper && !arguments.is_filtered_out(&Trial::test(name, || Ok(())));
+        let (queue, turn) = (Arc::clone(&queue), turns);
+        turns += usize::from(is_queued);
+        trials.push(Trial::test(name, move || {
+            let _place = is_queued.then(|| queue.wait_for(turn));
+            CURRENT.set(Some(name.replace("::", "-")));
+            let started = Instant::now();
+            run();
+            eprintln!("{name} took {} s", started.elapsed().as_secs());
+            Ok(())
+        }));
+    }
+    libtest_mimic::run(&arguments, trials).exit_code()
+}
+
+/// A cluster spends about half of its time waiting.
+fn default_limit() -> usize {
+    (2 * std::thread::available_parallelism().map_or(1, usize::from)).min(8)
+}
+
+struct Queue {
+    /// Turns below this number may run.
+    admitted: Mutex<usize>,
+    advanced: Condvar,
+}
+
+struct Place<'a>(&'a Queue);
+
+impl Queue {
+    fn new(limit: usize) -> Self {
+        Self { admitted: Mutex::new(limit), advanced: Condvar::new() }
+    }
+
+    fn wait_for(&self, turn: usize) -> Place<'_> {
+        drop(self.advanced.wait_while(self.admitted.lock().expect("no panic holds it"), |admitted| turn >= *admitted));
+        Place(self)
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        *self.0.admitted.lock().expect("no panic holds it") += 1;
+        self.0.advanced.notify_all();
+    }
+}
