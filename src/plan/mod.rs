@@ -1,5 +1,21 @@
 //! The plan: its schema, loading and validation. The only user of YAML.
 
+mod decode;
+mod json_schema;
+pub mod kubelet_config;
+mod load;
 mod schema;
+mod source;
+mod spelling;
+pub mod template;
+#[cfg(test)]
+mod tests;
+mod validate;
+mod yaml;
 
+pub use json_schema::json_schema;
+pub use load::{MAX_BYTES, line_of, load};
 pub use schema::*;
+pub use spelling::parse_duration;
+pub use validate::check_host;
+pub use yaml::MAX_DEPTH;

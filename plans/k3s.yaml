@@ -1,0 +1,45 @@
+# Upgrades k3s agents by replacing the binary, which keeps the arguments that they were installed with.
+# A k3s server is API server and kubelet in one, and must be upgraded first: see "k3s and RKE2" in docs/plan.md.
+# The steps follow k3s's "Manual Upgrades". They have not been run against k3s.
+apiVersion: unmoor/v1
+kind: UpgradePlan
+metadata:
+  name: k3s-1.34.3
+spec:
+  target:
+    kubeletVersion: v1.34.3+k3s1
+  nodes:
+    all: true
+  host:
+    via: ssh
+    ssh: {user: ops, sudo: true}
+  steps:
+    prepare:
+      - name: download
+        run: |
+          case $(uname -m) in
+            x86_64) arch=amd64 binary=k3s ;;
+            aarch64) arch=arm64 binary=k3s-arm64 ;;
+            arm*) arch=arm binary=k3s-armhf ;;
+            *) echo "k3s has no build for $(uname -m)" >&2; exit 1 ;;
+          esac
+          release=https://github.com/k3s-io/k3s/releases/download/$(echo "$UNMOOR_KUBELET_VERSION" | sed 's/+/%2B/')
+          mkdir -p /var/cache/unmoor
+          cd /var/cache/unmoor
+          curl -fsSL --retry 3 -O "$release/$binary" -O "$release/sha256sum-$arch.txt"
+          grep " $binary\$" "sha256sum-$arch.txt" >k3s.sha256
+          sha256sum -c k3s.sha256
+          mv "$binary" "k3s-$UNMOOR_KUBELET_VERSION"
+    upgrade:
+      - name: k3s
+        run: |
+          unit=k3s-agent
+          if systemctl is-enabled --quiet k3s 2>/dev/null; then unit=k3s; fi
+          binary=$(command -v k3s)
+          install -m 0755 "/var/cache/unmoor/k3s-$UNMOOR_KUBELET_VERSION" "$binary.new"
+          mv "$binary.new" "$binary"
+          if command -v restorecon >/dev/null; then restorecon "$binary"; fi
+          systemctl restart "$unit"
+    confirm:
+      - name: tidy
+        run: rm -f "/var/cache/unmoor/k3s-$UNMOOR_KUBELET_VERSION"

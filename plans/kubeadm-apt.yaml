@@ -1,0 +1,42 @@
+# Upgrades nodes that kubeadm set up on Debian or Ubuntu, from Kubernetes' own package repository.
+# Upgrade the control plane first (`kubeadm upgrade apply`), and go one minor release at a time.
+# The steps follow kubeadm's "Upgrading Linux nodes". They have not been run against a kubeadm cluster.
+apiVersion: unmoor/v1
+kind: UpgradePlan
+metadata:
+  name: kubelet-1.34.3
+spec:
+  target:
+    kubeletVersion: v1.34.3
+  nodes:
+    all: true
+  host:
+    via: ssh
+    ssh: {user: ops, sudo: true}
+  steps:
+    prepare:
+      - name: download
+        run: |
+          version=${UNMOOR_KUBELET_VERSION#v}
+          # Each minor release has a repository of its own.
+          sed -i "s|/core:/stable:/v[0-9.]*/|/core:/stable:/v${version%.*}/|" /etc/apt/sources.list.d/kubernetes.list
+          apt-get update
+          apt-get install -y -o DPkg::Lock::Timeout=300 --allow-change-held-packages --download-only \
+            "kubeadm=$version-*" "kubelet=$version-*" "kubectl=$version-*"
+    upgrade:
+      - name: kubeadm
+        run: |
+          export DEBIAN_FRONTEND=noninteractive
+          apt-get install -y -o DPkg::Lock::Timeout=300 --allow-change-held-packages \
+            "kubeadm=${UNMOOR_KUBELET_VERSION#v}-*"
+          apt-mark hold kubeadm
+          kubeadm upgrade node
+      - name: kubelet
+        run: |
+          export DEBIAN_FRONTEND=noninteractive
+          version=${UNMOOR_KUBELET_VERSION#v}
+          apt-get install -y -o DPkg::Lock::Timeout=300 -o Dpkg::Options::=--force-confold \
+            --allow-change-held-packages "kubelet=$version-*" "kubectl=$version-*"
+          apt-mark hold kubelet kubectl
+          systemctl daemon-reload
+          systemctl restart kubelet

@@ -1,0 +1,36 @@
+# Upgrades nodes that kubeadm set up on Fedora, RHEL or a relative, from Kubernetes' own package repository.
+# Upgrade the control plane first (`kubeadm upgrade apply`), and go one minor release at a time.
+# The steps follow kubeadm's "Upgrading Linux nodes". They have not been run against a kubeadm cluster.
+apiVersion: unmoor/v1
+kind: UpgradePlan
+metadata:
+  name: kubelet-1.34.3
+spec:
+  target:
+    kubeletVersion: v1.34.3
+  nodes:
+    all: true
+  host:
+    via: ssh
+    ssh: {user: ops, sudo: true}
+  steps:
+    prepare:
+      - name: download
+        run: |
+          version=${UNMOOR_KUBELET_VERSION#v}
+          # Each minor release has a repository of its own.
+          sed -i "s|/core:/stable:/v[0-9.]*/|/core:/stable:/v${version%.*}/|" /etc/yum.repos.d/kubernetes.repo
+          # The repository excludes these packages from ordinary updates; --setopt lifts that, in DNF 4 and 5.
+          dnf install -y --refresh --downloadonly --setopt=kubernetes.exclude= \
+            "kubeadm-$version-*" "kubelet-$version-*" "kubectl-$version-*"
+    upgrade:
+      - name: kubeadm
+        run: |
+          dnf install -y --setopt=kubernetes.exclude= "kubeadm-${UNMOOR_KUBELET_VERSION#v}-*"
+          kubeadm upgrade node
+      - name: kubelet
+        run: |
+          version=${UNMOOR_KUBELET_VERSION#v}
+          dnf install -y --setopt=kubernetes.exclude= "kubelet-$version-*" "kubectl-$version-*"
+          systemctl daemon-reload
+          systemctl restart kubelet

@@ -1,0 +1,29 @@
+# Upgrades RKE2 agents with RKE2's install script, whether they came from a tarball or from RPMs.
+# An RKE2 server brings its API server with it, and must be upgraded first: see "k3s and RKE2" in docs/plan.md.
+# The steps follow RKE2's "Manual Upgrades". They have not been run against RKE2.
+apiVersion: unmoor/v1
+kind: UpgradePlan
+metadata:
+  name: rke2-1.34.3
+spec:
+  target:
+    kubeletVersion: v1.34.3+rke2r1
+  nodes:
+    all: true
+  host:
+    via: ssh
+    ssh: {user: ops, sudo: true}
+  steps:
+    prepare:
+      - name: download
+        run: |
+          mkdir -p /var/cache/unmoor
+          curl -fsSL --retry 3 -o /var/cache/unmoor/rke2-install.sh https://get.rke2.io
+    upgrade:
+      - name: rke2
+        run: |
+          role=agent unit=rke2-agent
+          if systemctl is-enabled --quiet rke2-server 2>/dev/null; then role=server unit=rke2-server; fi
+          INSTALL_RKE2_VERSION=$UNMOOR_KUBELET_VERSION INSTALL_RKE2_TYPE=$role sh /var/cache/unmoor/rke2-install.sh
+          systemctl daemon-reload
+          systemctl restart "$unit"

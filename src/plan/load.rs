@@ -1,0 +1,88 @@
+//! From the bytes of a file to a valid plan, or to one error that points at its line.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::decode::Decoder;
+use super::schema::{Metadata, Plan, Spec};
+use super::source::{self, Position};
+use super::validate;
+use super::yaml::{self, Problem, Value};
+use crate::model::report::Failure;
+use crate::model::text::printable;
+
+/// The size limit of a plan's file. A reader needs to take only one byte more.
+pub const MAX_BYTES: usize = 1 << 20;
+
+pub(super) const API_VERSION: &str = "unmoor/v1";
+pub(super) const KIND: &str = "UpgradePlan";
+
+/// One change to the kubelets of some nodes.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(title = KIND, extend("required" = ["apiVersion", "kind", "metadata", "spec"]))]
+pub(super) struct Document {
+    #[schemars(extend("const" = API_VERSION))]
+    api_version: String,
+    #[schemars(extend("const" = KIND))]
+    kind: String,
+    metadata: Metadata,
+    spec: Spec,
+}
+
+/// `name` is how errors refer to the file.
+pub fn load(name: &str, bytes: &[u8]) -> Result<Plan, Failure> {
+    if bytes.len() > MAX_BYTES {
+        let message = format!("{}: a plan may be at most {} MiB", printable(name), MAX_BYTES >> 20);
+        return Err(Failure::invalid(message, "Check that this file is a plan, and let steps download what is large."));
+    }
+    let text = source::decode(bytes).map_err(|readable| {
+        let problem = Problem::new(readable.len(), "this is not UTF-8 or UTF-16 text", "Save the plan as UTF-8.");
+        failure(name, &readable, problem)
+    })?;
+    read(&text).map_err(|problem| failure(name, &text, problem))
+}
+
+fn read(text: &str) -> Result<Plan, Problem> {
+    let root = yaml::parse(text)?.ok_or_else(|| Problem {
+        at: None,
+        message: "there is no plan in it".into(),
+        remedy: "`unmoor init` prints one for your cluster.".into(),
+    })?;
+    // Another kind of file would otherwise be reported by its first unknown key.
+    for (key, wanted) in [("apiVersion", API_VERSION), ("kind", KIND)] {
+        if let Some((_, found)) = root.child(key).filter(|(_, found)| found.text() != Some(wanted)) {
+            let remedy = "Check that this file is a plan, and written for this release of unmoor.";
+            return Err(Problem::new(found.span.start, format!("{key} must be {wanted}"), remedy));
+        }
+    }
+    let Document { api_version, kind, metadata, spec } =
+        Document::deserialize(Decoder { value: &root, path: String::new() })?;
+    if api_version.is_empty() || kind.is_empty() {
+        let remedy = format!("Begin the plan with `apiVersion: {API_VERSION}` and `kind: {KIND}`.");
+        let key = if api_version.is_empty() { "apiVersion" } else { "kind" };
+        return Err(Problem::new(root.span.start, format!("{key} is missing"), remedy));
+    }
+    let plan = Plan { metadata, spec };
+    validate::plan(&plan, &root)?;
+    Ok(plan)
+}
+
+fn failure(name: &str, text: &str, Problem { at, message, remedy }: Problem) -> Failure {
+    let (name, message) = (printable(name), printable(&message));
+    let message = match at.map(|at| Position::of(text, at)) {
+        Some(place) => format!("{name}:{}:{}: {message}\n{}", place.line, place.column, place.excerpt()),
+        None => format!("{name}: {message}"),
+    };
+    let general = "Correct the plan. `unmoor print schema` describes every key.";
+    Failure::invalid(message, if remedy.is_empty() { general.to_owned() } else { remedy })
+}
+
+/// The line of a key, such as `["spec", "target", "kubeletVersion"]`. An item of a list is named by its index.
+pub fn line_of(bytes: &[u8], path: &[&str]) -> Option<usize> {
+    let text = source::decode(bytes).ok()?;
+    let root = yaml::parse(&text).ok()??;
+    let descend = |(_, value): (usize, _), step: &&str| Value::child(value, step);
+    let (start, _) = path.iter().try_fold((root.span.start, &root), descend)?;
+    Some(Position::of(&text, start).line)
+}
