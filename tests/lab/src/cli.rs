@@ -13,6 +13,8 @@ use unmoor_lab::{checks, csi, home, install, keeper, on_node};
 #[derive(Parser)]
 #[command(name = "lab", bin_name = "cargo lab")]
 enum Cli {
+    /// Show the damage of a plain drain on one node, then upgrade the others with unmoor
+    Demo,
     /// Run every check and test
     Test {
         /// Run only the tests whose name contains this
@@ -97,6 +99,7 @@ pub fn run() -> Result<()> {
     let cli = Cli::parse();
     install::require_root()?;
     match cli {
+        Cli::Demo => unmoor_lab::demo::run(),
         Cli::Test { filter } => checks::run_all(filter.as_deref()),
         Cli::Up(arguments) => up(&arguments),
         Cli::Down(name) => Cluster::remove(&name.cluster),

@@ -10,6 +10,8 @@ pub mod audit;
 pub mod checks;
 pub mod cluster;
 pub mod csi;
+pub mod damage;
+pub mod demo;
 pub mod home;
 pub mod image;
 pub mod install;

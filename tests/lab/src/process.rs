@@ -180,6 +180,12 @@ impl Output {
         self
     }
 
+    #[track_caller]
+    pub fn exits_one_of(self, codes: &[i32]) -> Self {
+        assert!(self.code.is_some_and(|code| codes.contains(&code)), "expected one of {codes:?}, but {self}");
+        self
+    }
+
     /// Asserts that `text` is on stdout or stderr.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {

@@ -1,9 +1,9 @@
 //! Runs scenarios as tests, a few at a time.
 
-use std::cell::RefCell;
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::{Arc, Condvar, Mutex};
+use std::thread;
 use std::time::Instant;
 
 use libtest_mimic::{Arguments, Trial};
@@ -36,13 +36,9 @@ impl Scenario {
     }
 }
 
-thread_local! {
-    static CURRENT: RefCell<Option<String>> = const { RefCell::new(None) };
-}
-
 /// The scenario that this thread runs, as a file name.
 pub(crate) fn current() -> Option<String> {
-    CURRENT.with_borrow(Clone::clone)
+    thread::current().name().filter(|name| name.contains("::")).map(|name| name.replace("::", "-"))
 }
 
 /// The `main` of a test target. Scenarios start in the order given.
@@ -62,9 +58,10 @@ pub fn main(lab_program: &str, scenarios: Vec<Scenario>) -> ExitCode {
         turns += usize::from(is_queued);
         trials.push(Trial::test(name, move || {
             let _place = is_queued.then(|| queue.wait_for(turn));
-            CURRENT.set(Some(name.replace("::", "-")));
             let started = Instant::now();
-            run();
+            // A thread of that name, so that a panic says whose it is.
+            let outcome = thread::Builder::new().name(name.into()).spawn(run)?.join();
+            outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
             eprintln!("{name} took {} s", started.elapsed().as_secs());
             Ok(())
         }));
@@ -74,7 +71,7 @@ pub fn main(lab_program: &str, scenarios: Vec<Scenario>) -> ExitCode {
 
 /// A cluster spends about half of its time waiting.
 fn default_limit() -> usize {
-    (2 * std::thread::available_parallelism().map_or(1, usize::from)).min(8)
+    (2 * thread::available_parallelism().map_or(1, usize::from)).min(8)
 }
 
 struct Queue {

@@ -42,6 +42,10 @@ impl Workload {
         Self { kind, metadata: json!({"name": name}), spec, template }.stops_after(0)
     }
 
+    pub fn name(&self) -> &str {
+        crate::api::text(&self.metadata, "/name")
+    }
+
     pub fn namespace(mut self, namespace: &str) -> Self {
         self.metadata["namespace"] = namespace.into();
         self
