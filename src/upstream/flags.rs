@@ -2,6 +2,9 @@
 
 /// The first minor that refuses them, and their names without dashes.
 const REMOVED: &[(u32, &str)] = &[
+    (21, "enable-cadvisor-json-endpoints"),
+    (22, "chaos-chance redirect-container-streaming"),
+    (23, "experimental-bootstrap-kubeconfig seccomp-profile-root"),
     (
         24,
         "cni-bin-dir cni-cache-dir cni-conf-dir docker docker-endpoint docker-env-metadata-whitelist docker-only \

@@ -5,6 +5,24 @@ use std::collections::BTreeMap;
 /// The first minor that refuses them, and their names. From 1.35 these come from release notes, which omit some.
 const REMOVED: &[(u32, &str)] = &[
     (
+        21,
+        "AttachVolumeLimit BlockVolume CSIBlockVolume CSIDriverRegistry CSIMigrationAWSComplete \
+         CSIMigrationAzureDiskComplete CSIMigrationAzureFileComplete CSIMigrationGCEComplete \
+         CSIMigrationOpenStackComplete CSINodeInfo EvenPodsSpread RotateKubeletClientCertificate TokenRequest \
+         TokenRequestProjection VolumePVCDataSource WindowsGMSA WindowsRunAsUserName",
+    ),
+    (
+        22,
+        "BalanceAttachedNodeVolumes CRIContainerLogRotation CSIMigrationvSphereComplete ExternalPolicyForExternalIP \
+         LegacyNodeRoleBehavior NodeDisruptionExclusion RootCAConfigMap RunAsGroup SCTPSupport ServiceAppProtocol \
+         ServiceNodeExclusion ServiceTopology VolumeSnapshotDataSource",
+    ),
+    (
+        23,
+        "AllowInsecureBackendProxy BoundServiceAccountTokenVolume CronJobControllerV2 ServiceAccountIssuerDiscovery \
+         StartupProbe SupportNodePidsLimit SupportPodPidsLimit Sysctls",
+    ),
+    (
         24,
         "HugePageStorageMediumSize ImmutableEphemeralVolumes NamespaceDefaultLabelName RuntimeClass \
          SetHostnameAsFQDN StreamingProxyRedirects ValidateProxyRedirects WarningHeaders csiMigrationRBD",
