@@ -17,9 +17,13 @@ spec:
     prepare:
       - name: download
         run: |
+          case $UNMOOR_KUBELET_VERSION in
+            *+k3s*) ;;
+            *) echo "target.kubeletVersion needs its suffix, such as +k3s1" >&2; exit 1 ;;
+          esac
           case $(uname -m) in
             x86_64) arch=amd64 binary=k3s ;;
-            aarch64) arch=arm64 binary=k3s-arm64 ;;
+            aarch64 | arm64) arch=arm64 binary=k3s-arm64 ;;
             arm*) arch=arm binary=k3s-armhf ;;
             *) echo "k3s has no build for $(uname -m)" >&2; exit 1 ;;
           esac

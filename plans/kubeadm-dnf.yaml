@@ -20,17 +20,23 @@ spec:
           version=${UNMOOR_KUBELET_VERSION#v}
           # Each minor release has a repository of its own.
           sed -i "s|/core:/stable:/v[0-9.]*/|/core:/stable:/v${version%.*}/|" /etc/yum.repos.d/kubernetes.repo
-          # The repository excludes these packages from ordinary updates; --setopt lifts that, in DNF 4 and 5.
-          dnf install -y --refresh --downloadonly --setopt=kubernetes.exclude= \
+          # The repository excludes these packages from ordinary updates. DNF 4 and 5 lift that differently.
+          lift=--disableexcludes=kubernetes
+          if dnf --version | grep -q dnf5; then lift=--setopt=disable_excludes=kubernetes; fi
+          dnf install -y --refresh --downloadonly "$lift" \
             "kubeadm-$version-*" "kubelet-$version-*" "kubectl-$version-*"
     upgrade:
       - name: kubeadm
         run: |
-          dnf install -y --setopt=kubernetes.exclude= "kubeadm-${UNMOOR_KUBELET_VERSION#v}-*"
+          lift=--disableexcludes=kubernetes
+          if dnf --version | grep -q dnf5; then lift=--setopt=disable_excludes=kubernetes; fi
+          dnf install -y "$lift" "kubeadm-${UNMOOR_KUBELET_VERSION#v}-*"
           kubeadm upgrade node
       - name: kubelet
         run: |
           version=${UNMOOR_KUBELET_VERSION#v}
-          dnf install -y --setopt=kubernetes.exclude= "kubelet-$version-*" "kubectl-$version-*"
+          lift=--disableexcludes=kubernetes
+          if dnf --version | grep -q dnf5; then lift=--setopt=disable_excludes=kubernetes; fi
+          dnf install -y "$lift" "kubelet-$version-*" "kubectl-$version-*"
           systemctl daemon-reload
           systemctl restart kubelet

@@ -17,6 +17,10 @@ spec:
     prepare:
       - name: download
         run: |
+          case $UNMOOR_KUBELET_VERSION in
+            *+rke2r*) ;;
+            *) echo "target.kubeletVersion needs its suffix, such as +rke2r1" >&2; exit 1 ;;
+          esac
           mkdir -p /var/cache/unmoor
           curl -fsSL --retry 3 -o /var/cache/unmoor/rke2-install.sh https://get.rke2.io
     upgrade:

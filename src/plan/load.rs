@@ -14,6 +14,8 @@ use crate::model::text::printable;
 /// The size limit of a plan's file. A reader needs to take only one byte more.
 pub const MAX_BYTES: usize = 1 << 20;
 
+const MAX_MESSAGE_BYTES: usize = 400;
+
 pub(super) const API_VERSION: &str = "unmoor/v1";
 pub(super) const KIND: &str = "UpgradePlan";
 
@@ -53,7 +55,9 @@ fn read(text: &str) -> Result<Plan, Problem> {
     for (key, wanted) in [("apiVersion", API_VERSION), ("kind", KIND)] {
         if let Some((_, found)) = root.child(key).filter(|(_, found)| found.text() != Some(wanted)) {
             let remedy = "Check that this file is a plan, and written for this release of unmoor.";
-            return Err(Problem::new(found.span.start, format!("{key} must be {wanted}"), remedy));
+            let other = found.text().filter(|text| text.len() < 64).map(|text| format!(", not {text:?}"));
+            let message = format!("{key} must be {wanted}{}", other.unwrap_or_default());
+            return Err(Problem::new(found.span.start, message, remedy));
         }
     }
     let Document { api_version, kind, metadata, spec } =
@@ -68,14 +72,23 @@ fn read(text: &str) -> Result<Plan, Problem> {
     Ok(plan)
 }
 
-fn failure(name: &str, text: &str, Problem { at, message, remedy }: Problem) -> Failure {
-    let (name, message) = (printable(name), printable(&message));
+fn failure(name: &str, text: &str, Problem { at, message, mut remedy }: Problem) -> Failure {
+    // A message quotes the value, which may be most of the file.
+    let shown = &message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)];
+    let (name, message) = (printable(name), printable(shown) + if shown == message { "" } else { "..." });
     let message = match at.map(|at| Position::of(text, at)) {
         Some(place) => format!("{name}:{}:{}: {message}\n{}", place.line, place.column, place.excerpt()),
         None => format!("{name}: {message}"),
     };
-    let general = "Correct the plan. `unmoor print schema` describes every key.";
-    Failure::invalid(message, if remedy.is_empty() { general.to_owned() } else { remedy })
+    if remedy.is_empty() {
+        remedy.push_str("Correct the plan. `unmoor print schema` describes every key.");
+    }
+    // Text copied from a web page brings these, and no excerpt can show them.
+    if let Some(at) = text.find('\u{a0}') {
+        let line = Position::of(text, at).line;
+        remedy.push_str(&format!(" Line {line} has a no-break space, which YAML does not take for a space."));
+    }
+    Failure::invalid(message, remedy)
 }
 
 /// The line of a key, such as `["spec", "target", "kubeletVersion"]`. An item of a list is named by its index.

@@ -5,6 +5,8 @@ mod json_schema;
 pub mod kubelet_config;
 mod load;
 mod schema;
+#[cfg(test)]
+mod shipped_tests;
 mod source;
 mod spelling;
 pub mod template;

@@ -121,6 +121,8 @@ fn an_error_points_at_its_place() {
         assert!(error(&text).starts_with(expected), "{}", error(&text));
     }
     assert!(error(b"a: b\n# \xe9\n").starts_with("plan.yaml:2:3: this is not UTF-8"));
+    let pasted = load("", PLAN.replace("kind: ", "kind:\u{a0}").as_bytes()).unwrap_err();
+    assert!(pasted.remedy.contains("Line 2 has a no-break space"), "{pasted:?}");
 }
 
 #[test]
@@ -193,6 +195,7 @@ fn input_past_a_limit_is_refused() {
     assert!(error(padded(MAX_BYTES + 1)).contains("at most 1 MiB"));
     assert!(error("- ".repeat(100_000)).contains("levels deep"));
     assert!(error("[".repeat(100_000)).len() < 400);
+    assert!(error(PLAN.replace("v1.30.0", &"9".repeat(100_000))).len() < 800);
     let chain = |width: usize| -> String {
         (1..50).map(|level| format!("a{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(width))).collect()
     };

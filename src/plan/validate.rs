@@ -50,7 +50,7 @@ impl<'a> Key<'a> {
     fn is_word(&self, word: &str, others: &str, max_bytes: usize) -> Verdict {
         self.must(!word.is_empty(), "be given")?;
         let allowed = word.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c));
-        let demand = format_args!("be at most {max_bytes} of letters, digits and {others:?}");
+        let demand = format_args!("be at most {max_bytes} of ASCII letters, digits and {others:?}");
         self.must(allowed && word.len() <= max_bytes && word.trim() == word, demand)
     }
 

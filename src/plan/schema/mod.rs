@@ -1,0 +1,240 @@
+//! The plan's keys. Doc comments here become the descriptions in `print schema`.
+
+mod host;
+mod rollout;
+mod steps;
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+pub use self::host::*;
+pub use self::rollout::*;
+pub use self::steps::*;
+use super::json_schema::{count_or_percent, waivable_rule};
+use super::spelling::spelt;
+use crate::model::journal::JournalKey;
+use crate::model::node::Node;
+use crate::model::record::WantedGates;
+use crate::model::rule::Rule;
+use crate::model::selector::Selector;
+use crate::model::version::Build;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Plan {
+    pub metadata: Metadata,
+    pub spec: Spec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(extend("required" = ["name"]))]
+pub struct Metadata {
+    /// Names the plan in records and reports. A plan with no target runs once on each node under this name.
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(extend("required" = ["nodes"]))]
+pub struct Spec {
+    /// The UID of the `kube-system` namespace. Any other cluster is refused.
+    #[serde(rename = "clusterUID")]
+    pub cluster_uid: Option<String>,
+    /// What must be true afterwards. Leave it out for a reboot or an OS patch.
+    pub target: Target,
+    pub nodes: Nodes,
+    /// How to reach the hosts.
+    pub host: HostAccess,
+    pub drain: Drain,
+    pub repair: Repair,
+    /// What to run for each node. Only `apply` needs them.
+    pub steps: Steps,
+    /// Ordered. A node belongs to the first group that selects it; nodes in no group go last.
+    pub groups: Vec<Group>,
+    pub rollback: Rollback,
+    /// Durations such as `90s` or `1h30m`.
+    pub timeouts: Timeouts,
+    pub rollout: Rollout,
+    /// Findings to report as notes.
+    pub accept: Vec<Waiver>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Target {
+    /// Such as `v1.34.3` or `v1.34.3+k3s1`.
+    #[serde(deserialize_with = "spelt")]
+    #[schemars(with = "String")]
+    pub kubelet_version: Option<Build>,
+    /// Each gate's value; null for one that must not be set.
+    pub feature_gates: WantedGates,
+}
+
+/// Exactly one of the three.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Nodes {
+    /// As for `kubectl -l`, such as `pool=general`.
+    #[serde(deserialize_with = "spelt")]
+    #[schemars(with = "String")]
+    pub selector: Option<Selector>,
+    pub names: Vec<String>,
+    pub all: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Drain {
+    /// Evict pods with emptyDir volumes, whose data is then lost.
+    pub delete_empty_dir_data: bool,
+    /// Evict pods that no controller will bring back.
+    pub evict_unmanaged_pods: bool,
+    /// Replaces each pod's own. At least 1, since 0 is a force-delete.
+    pub grace_period_seconds: Option<u32>,
+    /// Attached volumes whose pods are evicted and that are not yet unmounted. At least 1.
+    pub max_volumes_in_flight: usize,
+    /// Pods to evict only after the pods that use their volumes.
+    pub storage_providers: Vec<StorageProvider>,
+}
+
+impl Default for Drain {
+    fn default() -> Self {
+        Self {
+            delete_empty_dir_data: false,
+            evict_unmanaged_pods: false,
+            grace_period_seconds: None,
+            max_volumes_in_flight: 8,
+            storage_providers: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(extend("required" = ["selector"]))]
+pub struct StorageProvider {
+    #[serde(deserialize_with = "spelt")]
+    #[schemars(with = "String")]
+    pub selector: Selector,
+    pub namespace: Option<String>,
+    /// CSI driver names or in-tree fields (`nfs`) that it serves. Empty: any volume of a pod that is no provider.
+    pub drivers: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Repair {
+    /// Unmount unused legacy and pre-migration mounts on the way.
+    pub stale_mounts: bool,
+}
+
+impl Default for Repair {
+    fn default() -> Self {
+        Self { stale_mounts: true }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(extend("required" = ["name", "selector"]))]
+pub struct Group {
+    pub name: String,
+    #[serde(deserialize_with = "spelt")]
+    #[schemars(with = "String")]
+    pub selector: Selector,
+    /// Replaces `spec.steps` whole.
+    pub steps: Option<Steps>,
+    /// Default: `rollout.maxUnavailable`.
+    #[serde(deserialize_with = "spelt")]
+    #[schemars(schema_with = "count_or_percent")]
+    pub max_unavailable: Option<MaxUnavailable>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Timeouts {
+    /// For pods to leave. Default: 10m.
+    #[serde(deserialize_with = "spelt")]
+    #[schemars(with = "String")]
+    pub evict: Duration,
+    /// For the node to be clean. Default: 5m.
+    #[serde(deserialize_with = "spelt")]
+    #[schemars(with = "String")]
+    pub unmount: Duration,
+    /// For each step. Default: 30m.
+    #[serde(deserialize_with = "spelt")]
+    #[schemars(with = "String")]
+    pub step: Duration,
+    /// For the new kubelet. Default: 5m.
+    #[serde(deserialize_with = "spelt")]
+    #[schemars(with = "String")]
+    pub confirm: Duration,
+    /// For evicted workloads to be ready again. Default: 10m.
+    #[serde(deserialize_with = "spelt")]
+    #[schemars(with = "String")]
+    pub settle: Duration,
+    /// For the gates before a node. Default: 10m.
+    #[serde(deserialize_with = "spelt")]
+    #[schemars(with = "String")]
+    pub gate: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        let minutes = Duration::from_mins;
+        Self {
+            evict: minutes(10),
+            unmount: minutes(5),
+            step: minutes(30),
+            confirm: minutes(5),
+            settle: minutes(10),
+            gate: minutes(10),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Waiver {
+    /// Must be waivable.
+    #[serde(deserialize_with = "spelt")]
+    #[schemars(schema_with = "waivable_rule")]
+    pub rule: Rule,
+    /// As findings print it (`pod/default/web-0`, `node/n1`), with `*` for any text. Absent: every object.
+    pub object: Option<String>,
+    pub reason: String,
+}
+
+impl Plan {
+    pub fn journal_key(&self) -> JournalKey {
+        let target = &self.spec.target;
+        JournalKey::new(&self.metadata.name, target.kubelet_version.as_ref(), &target.feature_gates)
+    }
+}
+
+impl Spec {
+    /// The position of the node's group; one past the end if it has none.
+    pub fn group_index(&self, node: &Node) -> usize {
+        self.groups.iter().position(|group| group.selector.matches(&node.labels)).unwrap_or(self.groups.len())
+    }
+
+    pub fn steps_for(&self, node: &Node) -> &Steps {
+        self.groups.get(self.group_index(node)).and_then(|group| group.steps.as_ref()).unwrap_or(&self.steps)
+    }
+}
+
+impl Target {
+    pub fn is_empty(&self) -> bool {
+        self.kubelet_version.is_none() && self.feature_gates.is_empty()
+    }
+}
+
+impl Nodes {
+    pub fn selects(&self, node: &Node) -> bool {
+        self.all
+            || self.names.contains(&node.name)
+            || self.selector.as_ref().is_some_and(|selector| selector.matches(&node.labels))
+    }
+}

@@ -1,0 +1,88 @@
+//! The keys below `spec.steps` and `spec.rollback`.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::model::journal::Stage;
+use crate::plan::spelling::spelt;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Steps {
+    /// Before the cordon. They must not change the kubelet.
+    pub prepare: Vec<Step>,
+    /// On the clean node. They must restart the kubelet, or reboot.
+    pub upgrade: Vec<Step>,
+    /// Once the new kubelet is Ready, before workloads return.
+    pub confirm: Vec<Step>,
+    /// Run by the node itself if the new kubelet stays unhealthy.
+    pub rollback: Vec<Step>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Place {
+    #[default]
+    Node,
+    Operator,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Builtin {
+    FeatureGates,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(extend("required" = ["name"]))]
+pub struct Step {
+    /// 1 to 63 of letters, digits, space and `-_.`; unique in its stage. Part of a directory name on the node.
+    pub name: String,
+    /// A script for `sh -eu`, of at most 64 KiB. Exactly one of `run` and `builtin`.
+    pub run: Option<String>,
+    /// `featureGates` writes `target.featureGates` into the kubelet's config file. Only in `upgrade`, on the node.
+    pub builtin: Option<Builtin>,
+    /// For `builtin: featureGates`, where the kubelet's `--config` cannot be seen.
+    pub config_file: Option<String>,
+    /// Default: `node`. Rollback steps run on the node only.
+    #[serde(rename = "where")]
+    pub place: Place,
+    /// Default: `timeouts.step`.
+    #[serde(deserialize_with = "spelt")]
+    #[schemars(with = "String")]
+    pub timeout: Option<Duration>,
+    /// The step reboots the node. Only in `upgrade`.
+    pub reboots: bool,
+}
+
+/// When the node runs `steps.rollback` by itself.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Rollback {
+    /// How long the kubelet may stay unhealthy with no step running. Default: 2m.
+    #[serde(deserialize_with = "spelt")]
+    #[schemars(with = "String")]
+    pub after: Duration,
+    /// A command for the node. Default: ask the kubelet's healthz port with curl or wget.
+    pub health_check: Option<String>,
+}
+
+impl Default for Rollback {
+    fn default() -> Self {
+        Self { after: Duration::from_secs(120), health_check: None }
+    }
+}
+
+impl Steps {
+    pub fn of(&self, stage: Stage) -> &[Step] {
+        match stage {
+            Stage::Prepare => &self.prepare,
+            Stage::Upgrade => &self.upgrade,
+            Stage::Confirm => &self.confirm,
+            Stage::Rollback => &self.rollback,
+        }
+    }
+}
