@@ -1,6 +1,7 @@
 //! What the change does to in-tree volumes: plugins that go, and migration that flips.
 
-use std::collections::BTreeMap;
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Hop;
 use crate::model::cluster::Cluster;
@@ -18,11 +19,12 @@ type InUse<'a> = BTreeMap<&'a str, Vec<ObjectRef>>;
 pub(super) fn check(hop: &Hop) -> Vec<Finding> {
     let in_use = in_use(hop);
     let mut findings: Vec<Finding> = in_use.iter().flat_map(|(field, users)| removed_type(hop, field, users)).collect();
+    let in_cluster = LazyCell::new(|| in_tree_fields(hop.cluster));
     // Where the plugin goes together with its migration, `removed-volume-type` says it all.
     for (plugin, on) in hop.flips().into_iter().filter(|(plugin, _)| plugin.can_migrate(hop.to)) {
         let here = in_use.get(plugin.field).map_or(&[][..], Vec::as_slice);
         // A volume that is elsewhere now may come here once the node is back.
-        let used = !here.is_empty() || hop.cluster.volumes.values().any(|volume| volume.source.field == plugin.field);
+        let used = !here.is_empty() || in_cluster.contains(plugin.field);
         if used {
             findings.push(flip(plugin, on, here));
             findings.extend(driver_missing(hop, plugin, here).filter(|_| on));
@@ -32,6 +34,13 @@ pub(super) fn check(hop: &Hop) -> Vec<Finding> {
         }
     }
     findings
+}
+
+/// A pass over every PersistentVolume, so it is made only for a node where something flips.
+fn in_tree_fields(cluster: &Cluster) -> BTreeSet<&str> {
+    let mut fields = BTreeSet::new();
+    fields.extend(cluster.volumes.values().map(|volume| volume.source.field.as_str()).filter(|&field| field != "csi"));
+    fields
 }
 
 fn in_use<'a>(hop: &Hop<'a>) -> InUse<'a> {
