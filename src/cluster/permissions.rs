@@ -116,11 +116,15 @@ pub fn rbac(host: &HostAccess) -> String {
     let inspect: Vec<Need> =
         inspecting(host).into_iter().filter(|need| !reading().iter().any(|read| read.includes(need))).collect();
     let roles = [
-        ("unmoor-gate", "check, scan and status with --via none. It only reads, and no Secret.", reading()),
-        ("unmoor-inspect", "add to unmoor-gate to look at hosts. It amounts to root on every node.", inspect),
+        (
+            "unmoor-gate",
+            "For check, scan and status with --via none. It writes nothing and reads no Secret.",
+            reading(),
+        ),
+        ("unmoor-inspect", "Add it to unmoor-gate to look at hosts. It amounts to root on every node.", inspect),
         (
             "unmoor-apply",
-            "every command, with no other role. It amounts to root on every node.",
+            "For every command, with no other role. It amounts to root on every node.",
             needs(Work::Apply, host),
         ),
     ];
@@ -129,7 +133,7 @@ pub fn rbac(host: &HostAccess) -> String {
         let namespaces: BTreeSet<Option<&str>> = needs.iter().map(|need| need.namespace.as_deref()).collect();
         for namespace in namespaces {
             let (kind, place) = match namespace {
-                None => ("ClusterRole", format!("  # For {purpose}\n")),
+                None => ("ClusterRole", format!("  # {purpose}\n")),
                 Some(namespace) => ("Role", format!("  namespace: {}\n", serde_json::json!(namespace))),
             };
             let rules = rules(needs.iter().filter(|need| need.namespace.as_deref() == namespace));
@@ -150,10 +154,90 @@ fn rules<'a>(needs: impl Iterator<Item = &'a Need>) -> String {
     for ((group, name, resource), verbs) in verbs {
         resources.entry((group, name, Vec::from_iter(verbs))).or_default().push(resource);
     }
-    let rule = |((group, name, verbs), resources): ((&str, Option<&str>, Vec<&str>), Vec<String>)| {
+    let mut yaml = String::new();
+    for ((group, name, verbs), resources) in resources {
         let names = name.map(|name| format!("    resourceNames: [{name}]\n")).unwrap_or_default();
         let (resources, verbs) = (resources.join(", "), verbs.join(", "));
-        format!("  - apiGroups: [\"{group}\"]\n    resources: [{resources}]\n{names}    verbs: [{verbs}]\n")
-    };
-    resources.into_iter().map(rule).collect()
+        yaml += &format!("  - apiGroups: [\"{group}\"]\n    resources: [{resources}]\n{names}    verbs: [{verbs}]\n");
+    }
+    yaml
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::rbac::v1::{ClusterRole, Role};
+    use serde_json::Value;
+
+    use super::*;
+
+    type Grant = (Option<String>, String, String, String, Option<String>);
+
+    fn host(via: Via) -> HostAccess {
+        let mut host = HostAccess { via, ..HostAccess::default() };
+        host.pod.namespace = "123".into();
+        host
+    }
+
+    fn wanted(work: Work, via: Via) -> BTreeSet<Grant> {
+        let grant = |need: Need| {
+            let name = need.name.map(str::to_owned);
+            (need.namespace.clone(), need.group.into(), need.full_resource(), need.verb.into(), name)
+        };
+        needs(work, &host(via)).into_iter().map(grant).collect()
+    }
+
+    /// What the printed roles of these names allow, read through the API's own types.
+    fn granted(names: &[&str], via: Via) -> BTreeSet<Grant> {
+        let mut grants = BTreeSet::new();
+        for document in rbac(&host(via)).split("---\n").skip(1) {
+            let value: Value = serde_saphyr::from_str(document).unwrap();
+            let (metadata, rules) = match serde_json::from_value::<Role>(value.clone()) {
+                Ok(role) => (role.metadata, role.rules),
+                Err(_) => serde_json::from_value(value).map(|role: ClusterRole| (role.metadata, role.rules)).unwrap(),
+            };
+            for rule in rules.unwrap().into_iter().filter(|_| names.contains(&metadata.name.as_deref().unwrap())) {
+                let (group, name) =
+                    (rule.api_groups.unwrap().concat(), rule.resource_names.map(|names| names.concat()));
+                for resource in rule.resources.unwrap() {
+                    let grant =
+                        |verb| (metadata.namespace.clone(), group.clone(), resource.clone(), verb, name.clone());
+                    grants.extend(rule.verbs.iter().cloned().map(grant));
+                }
+            }
+        }
+        grants
+    }
+
+    #[test]
+    fn the_printed_roles_grant_exactly_what_the_work_needs() {
+        for via in [Via::Pod, Via::Ssh, Via::None] {
+            assert_eq!(granted(&["unmoor-gate"], via), wanted(Work::Read, Via::None));
+            assert_eq!(granted(&["unmoor-gate", "unmoor-inspect"], via), wanted(Work::Read, via));
+            assert_eq!(granted(&["unmoor-apply"], via), wanted(Work::Apply, via));
+        }
+    }
+
+    #[test]
+    fn the_gate_only_reads_and_cannot_reach_a_node() {
+        for (_, _, resource, verb, _) in granted(&["unmoor-gate"], Via::Pod) {
+            assert!(["get", "list"].contains(&verb.as_str()), "{verb} {resource}");
+            assert!(!resource.contains('/') && !["secrets", "configmaps"].contains(&resource.as_str()), "{resource}");
+        }
+    }
+
+    #[test]
+    fn exec_is_for_the_host_pod_alone_and_the_lease_for_apply() {
+        let places = |work, via, subject: &str| -> Vec<_> {
+            let about = needs(work, &host(via)).into_iter().filter(|need| need.full_resource() == subject);
+            about
+                .filter(|need| need.required)
+                .map(|need| format!("{} {}", need.verb, need.namespace.unwrap()))
+                .collect()
+        };
+        assert_eq!(places(Work::Apply, Via::Pod, "pods/exec"), ["get 123", "create 123"]);
+        assert!(places(Work::Apply, Via::Ssh, "pods/exec").is_empty());
+        assert!(places(Work::Drain, Via::Pod, "leases").is_empty());
+        let lease = ["create", "get", "update", "delete"].map(|verb| format!("{verb} kube-system"));
+        assert_eq!(places(Work::Apply, Via::Pod, "leases"), lease);
+    }
 }

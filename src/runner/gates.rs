@@ -158,3 +158,82 @@ impl Series {
         self.metric.get("alertname").cloned().unwrap_or_else(|| format!("{name}{{{}}}", labels.join(",")))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::http::testing::{serve, serve_raw};
+    use super::*;
+
+    const NO_SERIES: &str = r#"{"status":"success","data":{"resultType":"vector","result":[]}}"#;
+
+    fn run(name: &str, script: &str) -> Gate {
+        Gate { name: name.into(), run: Some(script.into()), prometheus: None }
+    }
+
+    async fn ask(url: String, token_env: Option<&str>) -> Option<String> {
+        let prometheus = Prometheus { url, query: "up{a=\"b&c\"} + 1".into(), token_env: token_env.map(str::to_owned) };
+        closed(&[Gate { name: "p".into(), run: None, prometheus: Some(prometheus) }], "n1").await
+    }
+
+    #[tokio::test]
+    async fn a_command_passes_only_with_status_zero() {
+        for (script, reason) in [
+            ("test \"$UNMOOR_NODE\" = 'n $(1)'; test -z \"$(cat)\"", None),
+            ("echo first; echo HEALTH_WARN; echo; exit 3", Some("exit status 3: HEALTH_WARN")),
+            ("echo out; echo err >&2; false; true", Some("exit status 1: err")),
+            ("yes | head -n 200000; echo last; exit 1", Some("exit status 1: last")),
+            ("kill -s KILL $$", Some("killed by a signal")),
+        ] {
+            let gates = [run("open", "true"), run("ceph", script)];
+            assert_eq!(closed(&gates, "n $(1)").await, reason.map(|reason| format!("gate ceph: {reason}")), "{script}");
+        }
+        assert!(closed(&[run("typo", "true $UNMOOR_TEST_UNSET")], "n1").await.is_some());
+    }
+
+    #[cfg(unix)]
+    #[tokio::test]
+    async fn a_command_that_hangs_is_closed_and_its_children_end() {
+        let directory = tempfile::tempdir().unwrap();
+        let pipe = directory.path().join("pipe");
+        assert!(Command::new("mkfifo").arg(&pipe).status().await.unwrap().success());
+        let script = format!("(sleep 20; echo survived) > '{}'; true", pipe.display());
+        // The read ends when the last writer does.
+        let reader = std::thread::spawn(move || std::fs::read_to_string(pipe).unwrap());
+        assert_eq!(command(&script, "n1", Duration::from_secs(2)).await, Err("no result in 2 s".into()));
+        assert_eq!(reader.join().unwrap(), "");
+    }
+
+    #[tokio::test]
+    async fn a_query_is_sent_whole_with_its_token() {
+        let (url, server) = serve(200, NO_SERIES);
+        assert_eq!(ask(format!("{url}/prom/"), Some("CARGO_PKG_NAME")).await, None);
+        let request = server.join().unwrap();
+        assert!(request.starts_with("GET /prom/api/v1/query?query=up%7Ba%3D%22b%26c%22%7D%20%2B%201 "), "{request}");
+        assert!(request.contains("authorization: Bearer unmoor\r\n"), "{request}");
+        assert!(ask(url, Some("UNMOOR_TEST_UNSET")).await.unwrap().contains("UNMOOR_TEST_UNSET is not set"));
+    }
+
+    #[tokio::test]
+    async fn nothing_but_a_whole_empty_result_passes() {
+        let series = |metric: &str| NO_SERIES.replace("[]", &format!(r#"[{{"metric":{metric},"value":[1,"1"]}}]"#));
+        for (status, body, reason) in [
+            (200, series(r#"{"alertname":"CephDown"}"#), "returns CephDown"),
+            (200, series(r#"{"__name__":"up","job":"a"}"#), "returns up{job=\"a\"}"),
+            (200, NO_SERIES.replace("vector", "scalar").replace("[]", "[1,\"0\"]"), "single value"),
+            (200, NO_SERIES.replace("\"data\"", "\"warnings\":[\"store down\"],\"data\""), "partial: store down"),
+            (200, NO_SERIES.replace("success", "error"), "not the result"),
+            (200, NO_SERIES.replace("[]", "null"), "not the result"),
+            (200, r#"{"status":"success"}"#.into(), "not the result"),
+            (200, "<html>Sign in</html>".into(), "not the result"),
+            (200, String::new(), "not the result"),
+            (400, r#"{"status":"error","error":"parse error"}"#.into(), "refused the query: parse error"),
+            (503, NO_SERIES.into(), "answered 503"),
+            (302, String::new(), "answered 302"),
+        ] {
+            let found = ask(serve(status, &body).0, None).await;
+            assert!(found.as_ref().is_some_and(|found| found.contains(reason)), "{body}: {found:?}");
+        }
+        let cut_off = serve_raw(format!("HTTP/1.1 200 OK\r\nContent-Length: 999\r\n\r\n{NO_SERIES}")).0;
+        assert!(ask(cut_off, None).await.unwrap().contains("cannot ask Prometheus"));
+    }
+}

@@ -62,3 +62,31 @@ fn explain(error: Error) -> String {
         other => other.to_string(),
     }
 }
+
+#[cfg(test)]
+pub mod testing {
+    use std::io::{BufRead, BufReader, Read, Write};
+    use std::net::TcpListener;
+    use std::thread::JoinHandle;
+
+    /// Answers one request on loopback with these bytes. Gives its URL, and then the request.
+    pub fn serve_raw(reply: String) -> (String, JoinHandle<String>) {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let serve = move || {
+            let mut stream = BufReader::new(listener.accept().unwrap().0);
+            let mut request = String::new();
+            while !request.ends_with("\r\n\r\n") && stream.read_line(&mut request).unwrap() > 0 {}
+            let length = |line: &str| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok();
+            let length = request.lines().find_map(length).unwrap_or(0);
+            stream.by_ref().take(length).read_to_string(&mut request).unwrap();
+            stream.get_mut().write_all(reply.as_bytes()).unwrap();
+            request
+        };
+        (url, std::thread::spawn(serve))
+    }
+
+    pub fn serve(status: u16, body: &str) -> (String, JoinHandle<String>) {
+        serve_raw(format!("HTTP/1.1 {status} -\r\nLocation: /login\r\nContent-Length: {}\r\n\r\n{body}", body.len()))
+    }
+}

@@ -37,3 +37,49 @@ pub async fn notify(webhook: &Webhook, plan: &str, event: &str, node: Option<&st
 fn chat_text(text: &str) -> String {
     printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::http::testing::{serve, serve_raw};
+    use super::*;
+
+    async fn send(url: String) -> Result<(), String> {
+        let webhook = Webhook { url: Some(url), url_env: None };
+        notify(&webhook, "hop", "node-failed", Some("n1"), "<!channel> a & b\n").await
+    }
+
+    #[tokio::test]
+    async fn the_receiver_gets_json_whose_text_mentions_nobody() {
+        let (url, server) = serve(200, "ok");
+        assert_eq!(send(format!("{url}/hook?key=1")).await, Ok(()));
+        let request = server.join().unwrap();
+        let (head, body) = request.split_once("\r\n\r\n").unwrap();
+        assert!(head.starts_with("POST /hook?key=1 ") && head.contains("content-type: application/json"), "{head}");
+        let body: Value = serde_json::from_str(body).unwrap();
+        assert_eq!(body["text"], "unmoor hop: n1: &lt;!channel&gt; a &amp; b\\n");
+        assert_eq!([&body["plan"], &body["event"], &body["node"]], ["hop", "node-failed", "n1"]);
+    }
+
+    #[tokio::test]
+    async fn a_failure_is_told_without_the_url() {
+        for (base, cause) in [
+            (serve(404, "no /SECRET here").0, "answered 404"),
+            (serve(302, "").0, "answered 302"),
+            (serve_raw(String::new()).0, "disconnected"),
+            ("not a url".to_owned(), "not a valid"),
+            ("file://".to_owned(), "not a valid"),
+        ] {
+            let error = send(format!("{base}/SECRET")).await.unwrap_err();
+            assert!(error.contains(cause) && !error.contains("SECRET") && !error.contains("127.0.0.1"), "{error}");
+        }
+    }
+
+    #[tokio::test]
+    async fn an_unset_variable_is_named() {
+        let webhook = Webhook { url: None, url_env: Some("UNMOOR_TEST_UNSET".into()) };
+        let error = notify(&webhook, "hop", "started", None, "").await.unwrap_err();
+        assert_eq!(error, "the environment variable UNMOOR_TEST_UNSET is not set");
+    }
+}

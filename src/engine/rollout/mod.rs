@@ -1,6 +1,8 @@
 //! Which node goes next, and when.
 
 mod budgets;
+#[cfg(test)]
+mod tests;
 mod windows;
 
 use std::collections::BTreeSet;
@@ -10,6 +12,7 @@ use jiff::Timestamp;
 use crate::model::cluster::Cluster;
 use crate::model::finding::Finding;
 use crate::model::node::Node;
+use crate::model::pod::PodPhase;
 use crate::model::rule::Rule;
 use crate::model::text::some_of;
 use crate::plan::Spec;
@@ -158,6 +161,7 @@ fn unhealthy_member(spec: &Spec, cluster: &Cluster, node: &Node) -> Option<Findi
     let members = cluster.nodes.values().filter(|member| member.is_control_plane() && member.name != node.name);
     let faults = members.filter_map(|member| {
         let unready = cluster.pods_on(&member.name).filter(|pod| pod.static_uid.is_some() && !pod.ready);
+        let unready = unready.filter(|pod| pod.phase != PodPhase::Succeeded);
         let fault = match some_of(unready.map(|pod| pod.object())) {
             _ if !member.ready => "is not Ready".to_owned(),
             pods if pods.is_empty() => return None,

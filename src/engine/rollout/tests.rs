@@ -1,0 +1,280 @@
+use std::time::Duration;
+
+use jiff::SignedDuration;
+use proptest::prelude::*;
+
+use super::*;
+use crate::model::pod::{Owner, Pod};
+use crate::model::record::{ANNOTATION, Record, Run};
+use crate::model::workload::Budget;
+use crate::plan::MaxUnavailable::{Count, Percent};
+use crate::plan::{Group, MaxUnavailable, Waiver, Window};
+
+const CONTROL: &str = "node-role.kubernetes.io/control-plane";
+
+fn at(seconds: i64) -> Timestamp {
+    Timestamp::UNIX_EPOCH + SignedDuration::from_secs(seconds)
+}
+
+fn words(text: &str) -> Vec<String> {
+    text.split_whitespace().map(str::to_owned).collect()
+}
+
+struct Fleet {
+    spec: Spec,
+    cluster: Cluster,
+    done: usize,
+    last_done: Option<Timestamp>,
+    now: Timestamp,
+}
+
+impl Fleet {
+    /// Ready workers, all selected, with no canary.
+    fn new(names: &str, limit: MaxUnavailable) -> Self {
+        let (mut spec, mut cluster) = (Spec::default(), Cluster::default());
+        spec.nodes.all = true;
+        (spec.rollout.max_unavailable, spec.rollout.canary, spec.rollout.zone_label) = (limit, 0, "zone".into());
+        for name in words(names) {
+            cluster.nodes.insert(name.clone(), Node { name, ready: true, ..Node::default() });
+        }
+        Self { spec, cluster, done: 0, last_done: None, now: at(0) }
+    }
+
+    fn node(&mut self, name: &str) -> &mut Node {
+        self.cluster.nodes.get_mut(name).unwrap()
+    }
+
+    fn label(&mut self, names: &str, key: &str, value: &str) {
+        for name in words(names) {
+            self.node(&name).labels.insert(key.into(), value.into());
+        }
+    }
+
+    fn group(&mut self, name: &str, max_unavailable: Option<MaxUnavailable>) {
+        let selector = format!("pool={name}").parse().unwrap();
+        self.spec.groups.push(Group { name: name.into(), selector, steps: None, max_unavailable });
+    }
+
+    fn pod(&mut self, node: &str, change: impl FnOnce(&mut Pod)) {
+        let labels = [("app".into(), "web".into())].into();
+        let mut pod = Pod { name: "p".into(), uid: node.into(), node: node.into(), labels, ..Pod::default() };
+        change(&mut pod);
+        self.cluster.put_pod(pod);
+    }
+
+    fn budget(&mut self, allowed: i32, missing: i32) {
+        let selector = "app=web".parse().ok();
+        let budget =
+            Budget { name: "web".into(), selector, allowed, expected: 9, healthy: 9 - missing, ..Budget::default() };
+        self.cluster.budgets.insert("", "web", budget);
+    }
+
+    fn hold(&mut self, name: &str) {
+        let mut record = Record::new("", at(0));
+        record.run = Some(Run { plan: "p".into(), kubelet_version: None, feature_gates: [].into(), visit: 1 });
+        self.node(name).annotations.insert(ANNOTATION.into(), record.to_json());
+    }
+
+    fn ordered(&self) -> Vec<String> {
+        let mut names: Vec<String> = self.cluster.nodes.keys().rev().cloned().collect();
+        order(&self.spec, &self.cluster, &mut names);
+        names
+    }
+
+    fn decide(&self, pending: &[String], active: &[String]) -> Next {
+        let progress = Progress { pending, active, done: self.done, last_done: self.last_done, run_started: at(0) };
+        next(&self.spec, &self.cluster, &progress, self.now)
+    }
+
+    /// The node to start, `wait`, or the rule that stalls.
+    fn next(&self, pending: &str, active: &str) -> String {
+        match self.decide(&words(pending), &words(active)) {
+            Next::Start(name) => name,
+            Next::Wait(_) => "wait".into(),
+            Next::Stalled(finding) => finding.rule.to_string(),
+        }
+    }
+}
+
+#[test]
+fn the_order_is_held_nodes_control_plane_group_zone_name() {
+    let mut fleet = Fleet::new("a b c d e f g", Count(1));
+    fleet.group("storage", None);
+    fleet.label("f", CONTROL, "");
+    fleet.label("d e", "pool", "storage");
+    fleet.label("b c e g", "zone", "1");
+    fleet.label("a d", "zone", "2");
+    fleet.hold("g");
+    assert_eq!(fleet.ordered(), words("g f e d b c a"));
+}
+
+#[test]
+fn max_unavailable_counts_active_and_not_ready_nodes_once_each() {
+    for (limit, down, pending, active, expected) in [
+        (Count(2), "", "b c", "a", "b"),
+        (Count(2), "", "c", "a b", "wait"),
+        (Percent(50), "", "b", "a", "b"),
+        (Percent(49), "", "b", "a", "wait"),
+        (Percent(1), "", "a", "", "a"),
+        (Count(2), "a", "b", "a", "b"),
+        (Count(2), "d", "b", "a", "wait"),
+        (Count(1), "d", "a", "", "rollout-paused"),
+        (Count(1), "a", "a", "", "a"),
+        (Count(1), "b", "a b", "", "b"),
+        (Count(1), "a b", "a b", "", "rollout-paused"),
+    ] {
+        let mut fleet = Fleet::new("a b c d", limit);
+        fleet.node("c").cordoned = true;
+        words(down).iter().for_each(|name| fleet.node(name).ready = false);
+        assert_eq!(fleet.next(pending, active), expected, "{limit:?}, down {down:?}, active {active:?}");
+    }
+}
+
+#[test]
+fn nodes_outside_the_plan_or_a_group_with_its_own_limit_do_not_count() {
+    let mut fleet = Fleet::new("a b c d", Count(1));
+    fleet.node("d").ready = false;
+    fleet.spec.nodes = crate::plan::Nodes { names: words("a b c"), ..Default::default() };
+    assert_eq!(fleet.next("a", ""), "a");
+
+    fleet.spec.nodes.names = words("a b c d");
+    fleet.label("a b", "pool", "wide");
+    fleet.group("wide", Some(Percent(100)));
+    assert_eq!(fleet.next("b c", "a"), "b");
+    assert_eq!(fleet.next("c", "b"), "wait");
+    assert_eq!(fleet.next("c", ""), "rollout-paused");
+}
+
+#[test]
+fn canaries_go_singly_and_then_soak_even_after_a_resume() {
+    let mut fleet = Fleet::new("a b c d", Count(4));
+    (fleet.spec.rollout.canary, fleet.spec.rollout.soak) = (2, Duration::from_secs(60));
+    for (done, last_done, now, active, expected) in [
+        (0, None, 0, "a", "wait"),
+        (1, Some(10), 10, "", "d"),
+        (1, Some(10), 99, "b", "wait"),
+        (2, Some(20), 79, "", "wait"),
+        (2, Some(20), 80, "", "d"),
+        (2, Some(20), 80, "c", "d"),
+        (2, None, 59, "", "wait"),
+        (2, None, 60, "", "d"),
+        (3, Some(90), 90, "", "d"),
+    ] {
+        (fleet.done, fleet.last_done, fleet.now) = (done, last_done.map(at), at(now));
+        assert_eq!(fleet.next("d", active), expected, "{done} done at {last_done:?}, now {now}");
+    }
+}
+
+#[test]
+fn a_member_goes_alone_and_only_while_the_others_are_healthy() {
+    let mut fleet = Fleet::new("a b c w", Count(4));
+    fleet.label("a b c", CONTROL, "");
+    fleet.pod("a", |pod| pod.static_uid = Some("etcd".into()));
+    fleet.pod("b", |_| ());
+    assert_eq!(fleet.next("a b w", ""), "a");
+    assert_eq!(fleet.next("w", "a"), "wait");
+    assert_eq!(fleet.next("b w", ""), "control-plane-unhealthy");
+
+    fleet.pod("a", |pod| (pod.static_uid, pod.ready) = (Some("etcd".into()), true));
+    assert_eq!(fleet.next("b w", "a"), "wait");
+    assert_eq!(fleet.next("b w", ""), "b");
+    fleet.node("c").ready = false;
+    for (object, expected) in [("node/a", "control-plane-unhealthy"), ("node/c", "b")] {
+        let waiver = Waiver { rule: Rule::ControlPlaneUnhealthy, object: Some(object.into()), reason: "gone".into() };
+        fleet.spec.accept = vec![waiver];
+        assert_eq!(fleet.next("b w", ""), expected);
+    }
+}
+
+#[test]
+fn nodes_that_would_compete_for_a_budget_do_not_run_together() {
+    let mut fleet = Fleet::new("a b c", Count(3));
+    fleet.pod("a", |_| ());
+    fleet.pod("b", |_| ());
+    fleet.pod("c", |pod| pod.owner = Some(Owner { kind: "DaemonSet".into(), ..Owner::default() }));
+    fleet.budget(1, 0);
+    assert_eq!(fleet.next("b c", "a"), "c");
+    assert_eq!(fleet.next("b", "a"), "wait");
+    assert_eq!(fleet.next("b", "c"), "b");
+    fleet.budget(2, 0);
+    assert_eq!(fleet.next("b c", "a"), "b");
+
+    // The pod of `a` is evicted, and its replacement not yet ready.
+    fleet.cluster.pods.clear("a");
+    fleet.budget(0, 1);
+    assert_eq!(fleet.next("b", "a"), "wait");
+    assert_eq!(fleet.next("b", ""), "b");
+}
+
+#[test]
+fn a_node_left_held_resumes_outside_the_window_with_others_down() {
+    let mut fleet = Fleet::new("a b c", Count(1));
+    let (start, end) = ("10:00".parse().unwrap(), "11:00".parse().unwrap());
+    fleet.spec.rollout.windows = vec![Window { days: Vec::new(), start, end, time_zone: jiff::tz::TimeZone::UTC }];
+    assert_eq!(fleet.next("a b", ""), "wait");
+    fleet.hold("a");
+    fleet.node("c").ready = false;
+    assert_eq!(fleet.next("a b", ""), "a");
+}
+
+#[test]
+fn a_deleted_node_gets_its_turn_alone() {
+    let fleet = Fleet::new("a", Count(2));
+    assert_eq!([fleet.next("gone", "a"), fleet.next("gone a", "")], ["wait", "gone"]);
+}
+
+proptest! {
+    #![proptest_config(crate::testing::seeded(300))]
+
+    /// Whole rollouts, with nodes finishing in any order.
+    #[test]
+    fn every_node_gets_its_turn_within_every_limit(
+        nodes in prop::collection::vec((prop::bool::weighted(0.15), 0..3usize, 0..2, any::<bool>()), 1..30),
+        (limit, own_limit, canary, allowed) in (1..6usize, 1..4usize, 0..3usize, 1..3),
+        mut finishers in prop::collection::vec(any::<prop::sample::Index>(), 30),
+    ) {
+        let nodes: Vec<(bool, usize, i32, bool)> = nodes;
+        let names: Vec<String> = (0..nodes.len()).map(|index| index.to_string()).collect();
+        let mut fleet = Fleet::new(&names.join(" "), Count(limit));
+        fleet.group("0", Some(Count(own_limit)));
+        fleet.group("1", None);
+        fleet.budget(allowed, 0);
+        (fleet.spec.rollout.canary, fleet.spec.rollout.soak) = (canary, Duration::from_secs(5));
+        for (name, &(control, pool, zone, web)) in names.iter().zip(&nodes) {
+            fleet.label(if control { name } else { "" }, CONTROL, "");
+            fleet.label(name, "pool", &pool.to_string());
+            fleet.label(name, "zone", &zone.to_string());
+            fleet.pod(name, |pod| pod.labels.retain(|_, _| web));
+        }
+        let facts = |name: &String| nodes[name.parse::<usize>().unwrap()];
+        let rank = |name: &String| (!facts(name).0, facts(name).1, facts(name).2);
+        let (mut pending, mut active, mut canaries_done) = (fleet.ordered(), Vec::new(), at(0));
+        while !pending.is_empty() {
+            prop_assert!(fleet.now < at(100), "stuck with {:?}", pending);
+            match fleet.decide(&pending, &active) {
+                Next::Start(name) => {
+                    prop_assert!(pending.iter().all(|other| rank(&name) <= rank(other)));
+                    prop_assert!(active.iter().all(|other| rank(&name) == rank(other)));
+                    let soaked = fleet.now >= canaries_done + fleet.spec.rollout.soak;
+                    prop_assert!(canary == 0 || fleet.done < canary || soaked);
+                    let (control, pool, ..) = facts(&name);
+                    let most = if control || fleet.done < canary { 1 } else if pool == 0 { own_limit } else { limit };
+                    pending.retain(|other| *other != name);
+                    active.push(name);
+                    prop_assert!(active.len() <= most);
+                    prop_assert!(active.iter().filter(|name| facts(name).3).count() <= allowed as usize);
+                }
+                Next::Wait(_) if active.is_empty() => fleet.now += Duration::from_secs(1),
+                Next::Wait(_) => {
+                    active.remove(finishers.pop().unwrap().index(active.len()));
+                    fleet.now += Duration::from_secs(1);
+                    (fleet.done, fleet.last_done) = (fleet.done + 1, Some(fleet.now));
+                    if fleet.done == canary {
+                        canaries_done = fleet.now;
+                    }
+                }
+                Next::Stalled(finding) => prop_assert!(false, "{:?}", finding),
+            }
+        }
+    }
+}
