@@ -182,4 +182,26 @@ mod tests {
         let line = plain_line(&event(Some("n\x1b[2J"), Happening::Waiting("a\n::error::b".into())));
         assert_eq!(line, "2026-03-01T10:00:00Z n\\u{1b}[2J: waiting: a\\n::error::b\n");
     }
+
+    #[test]
+    fn event_lines_are_a_released_format() {
+        let evidence = Evidence { boot_id: "b".into(), mounts: 9, fences: vec!["f".into()], ..Evidence::default() };
+        for (happening, fields) in [
+            (Happening::Entered(Phase::Evict), r#""entered","phase":"evict""#),
+            (Happening::Waiting("w".into()), r#""waiting","message":"w""#),
+            (Happening::Did("d".into()), r#""did","message":"d""#),
+            (Happening::Ended { success: false, message: "e".into() }, r#""ended","success":false,"message":"e""#),
+            (
+                Happening::Proved(evidence),
+                concat!(
+                    r#""proved","bootId":"b","kubeletRoot":"","mountNamespaces":0,"#,
+                    r#""mounts":9,"processes":0,"pods":0,"fences":["f"]"#
+                ),
+            ),
+        ] {
+            let start = r#""apiVersion":"unmoor/v1","kind":"Event","time":"2026-03-01T10:00:00.25Z","node":null"#;
+            let line = json::line(&json::EventLine::from(&event(None, happening))).unwrap();
+            assert_eq!(line, format!("{{{start},\"event\":{fields}}}\n"));
+        }
+    }
 }

@@ -37,13 +37,14 @@ pub fn log(report: &Report, source: Option<&PlanSource>, fail_on: Severity) -> V
         }));
     }
 
+    let completed = matches!(report.outcome, Outcome::Ok | Outcome::Blocked) && report.error.is_none();
     json!({
         "$schema": SCHEMA,
         "version": "2.1.0",
         "runs": [{
             "tool": {"driver": {"name": "unmoor", "semanticVersion": env!("CARGO_PKG_VERSION"), "rules": rules}},
             "invocations": [{
-                "executionSuccessful": matches!(report.outcome, Outcome::Ok | Outcome::Blocked) && report.error.is_none(),
+                "executionSuccessful": completed,
                 "exitCode": report.outcome.exit_status(),
                 "exitCodeDescription": style::verdict(report.outcome),
             }],

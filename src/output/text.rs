@@ -23,12 +23,18 @@ pub fn results(report: &Report) -> String {
 }
 
 pub fn failure(failure: &Failure) -> String {
-    let indented = |text: &str| style::lines(text).join("\n  ");
     let mut text = format!("{BAD}error:{BAD:#} {}\n", indented(&failure.message));
     if !failure.remedy.is_empty() {
         text += &format!("{HINT}remedy:{HINT:#} {}\n", indented(&failure.remedy));
     }
     text
+}
+
+/// GitHub Actions takes a line that starts with `::` for a command, however it is indented.
+fn indented(text: &str) -> String {
+    let continued =
+        |text: String, line: String| text + if line.trim_start().starts_with("::") { "\\n" } else { "\n  " } + &line;
+    style::lines(text).into_iter().reduce(continued).unwrap_or_default()
 }
 
 pub fn closing(report: &Report) -> String {

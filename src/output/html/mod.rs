@@ -227,7 +227,7 @@ fn evidence(turn: &Turn) -> String {
     if rows.is_empty() {
         return "<p>This run did not show the node to be clean.</p>\n".to_owned();
     }
-    let head = ["Time", "Mount namespaces", "Mounts", "Processes", "Pods left", "Fence", "Kubelet root", "Boot ID"];
+    let head = ["Time", "Mount namespaces", "Mounts", "Processes", "Other pods", "Fence", "Kubelet root", "Boot ID"];
     format!(
         "<h3>No counted volume mounted, mapped or attached</h3>\n<table>\n<tr>{}</tr>\n{rows}</table>\n",
         head.map(|name| format!("<th>{name}</th>")).concat()
