@@ -1,0 +1,114 @@
+# Runs `unmoor apply` inside the cluster. Set the image and the plan, then:
+#   unmoor print rbac | kubectl apply -f -
+#   kubectl apply -f deploy/job.yaml
+# docs/rollout.md explains the Job's own node and its retries.
+---
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: unmoor
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: unmoor
+  namespace: unmoor
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: unmoor-apply
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: unmoor-apply}
+subjects:
+  - {kind: ServiceAccount, name: unmoor, namespace: unmoor}
+---
+# For the Lease and the host pods. Another host.pod.namespace needs a binding like this one.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: unmoor-apply
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: unmoor-apply}
+subjects:
+  - {kind: ServiceAccount, name: unmoor, namespace: unmoor}
+---
+# For Events on nodes.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: unmoor-apply
+  namespace: default
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: unmoor-apply}
+subjects:
+  - {kind: ServiceAccount, name: unmoor, namespace: unmoor}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: unmoor-plan
+  namespace: unmoor
+data:
+  plan.yaml: |
+    # An example that restarts the kubelets of one pool. Put your own plan here.
+    apiVersion: unmoor/v1
+    kind: UpgradePlan
+    metadata:
+      name: restart-kubelets
+    spec:
+      nodes:
+        selector: pool=example
+      steps:
+        upgrade:
+          - name: restart
+            run: systemctl restart kubelet
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: unmoor
+  namespace: unmoor
+spec:
+  # Its own node's turn costs one pod, and one more if the replacement starts before the Lease is given up.
+  backoffLimit: 2
+  # Without this policy, a run that stopped at a failure is started again too. It needs Kubernetes 1.26.
+  # podFailurePolicy:
+  #   rules:
+  #     - action: Ignore
+  #       onExitCodes: {operator: In, values: [143]}
+  #     - action: FailJob
+  #       onExitCodes: {operator: In, values: [1, 2, 4]}
+  template:
+    metadata:
+      annotations:
+        cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+        karpenter.sh/do-not-disrupt: "true"
+    spec:
+      # Add no emptyDir, claim or toleration of the cordon: this pod must be able to leave its node.
+      serviceAccountName: unmoor
+      restartPolicy: Never
+      terminationGracePeriodSeconds: 60
+      nodeSelector:
+        kubernetes.io/os: linux
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: unmoor
+          image: registry.example.com/unmoor:0.1.0
+          args: [apply, -f, /etc/unmoor/plan.yaml, --yes]
+          env:
+            - name: UNMOOR_OWN_NODE
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+          resources:
+            requests: {cpu: 100m, memory: 128Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: plan, mountPath: /etc/unmoor, readOnly: true}
+      volumes:
+        - name: plan
+          configMap: {name: unmoor-plan}
