@@ -3,8 +3,10 @@
 //! `model`, `upstream`, `plan`, `rules` and `engine` are pure, and each imports only those before it.
 #![doc(hidden)]
 
+pub mod cli;
 pub mod cluster;
 pub mod engine;
+pub mod host;
 pub mod model;
 pub mod output;
 pub mod plan;

@@ -1,3 +1,153 @@
-//! Decides what to do next. No I/O, no clock, and no memory but the record.
+//! Decides what to do next. No I/O, no clock, and no memory but the record, so resuming is the only code path.
 
+mod anchors;
+mod change;
+mod decision;
+mod evict;
+pub mod preview;
+mod recent;
+mod release;
+mod repair;
 pub mod rollout;
+#[cfg(test)]
+mod simulation;
+mod start;
+mod steps;
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::time::Duration;
+
+pub use anchors::{Parting, parting};
+pub use decision::{Action, Clock, Decision, Eviction, OwnPod, PodRef, Then, Wait};
+pub use recent::{Recent, Refusal};
+pub use start::{fence_for, foreign_hold};
+
+use crate::model::finding::Finding;
+use crate::model::record::{Phase, Record};
+use crate::model::text::some_of;
+use crate::plan::{Plan, Spec};
+use crate::rules::clean::{self, Clean};
+use crate::rules::fence;
+use crate::rules::scene::Scene;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Goal {
+    Apply,
+    Drain,
+    /// `keep_hold`: the node was held beforehand, and stays so.
+    Repair {
+        force_delete: bool,
+        keep_hold: bool,
+    },
+    /// `abandon`: accept any restarted, Ready kubelet in place of the target.
+    Release {
+        abandon: bool,
+    },
+}
+
+/// One node's turn under one goal.
+#[derive(Clone, Copy)]
+struct Turn<'a> {
+    goal: Goal,
+    plan: &'a Plan,
+    spec: &'a Spec,
+    scene: &'a Scene<'a>,
+    recent: &'a Recent,
+}
+
+/// Either a decision has been reached, or the next question is asked.
+type Flow<T = ()> = ControlFlow<Decision, T>;
+
+pub fn decide(goal: Goal, plan: &Plan, scene: &Scene, recent: &Recent) -> Decision {
+    let turn = Turn { goal, plan, spec: &plan.spec, scene, recent };
+    if let Some(finding) = foreign_hold(goal, plan, scene.node) {
+        return Decision::stop(Phase::Inspect, vec![finding]);
+    }
+    let record = scene.node.record().ok().flatten();
+    let flow = match (goal, &record) {
+        (Goal::Release { abandon }, record) => release::on_request(turn, record.as_ref(), abandon),
+        (_, None) => start::begin(turn, None),
+        (Goal::Apply, Some(record)) if record.run.is_none() => start::begin(turn, Some(record)),
+        (Goal::Drain, Some(record)) if record.phase >= Phase::Release || record.repairing => {
+            start::begin(turn, Some(record))
+        }
+        (_, Some(record)) if record.phase >= Phase::Release => Continue(release::proceed(turn, record)),
+        (_, Some(record)) => while_held(turn, record).map_break(|decision| noting_phase(turn, record, decision)),
+    };
+    let (Break(decision) | Continue(decision)) = flow;
+    decision
+}
+
+fn while_held(turn: Turn, record: &Record) -> Flow<Decision> {
+    let node = turn.scene.node;
+    if !node.cordoned || !fence::has_topology(turn.scene) {
+        let record = Record { cordoned: record.cordoned || !node.cordoned, ..record.clone() };
+        return Break(Decision::act(record.phase, vec![Action::Hold(record)]));
+    }
+    match (turn.goal, &record.run) {
+        (Goal::Apply, Some(run)) => change::proceed(turn, record, run),
+        (Goal::Repair { .. }, _) => repair::proceed(turn, record),
+        _ => {
+            evict::pass(turn, record, true)?;
+            let proof = turn.verify(record, Phase::Verify)?;
+            Continue(
+                Decision::done(Phase::Verify, "drained")
+                    .after([Action::Announce(proof)].into_iter().chain(turn.tidy(false)).collect()),
+            )
+        }
+    }
+}
+
+/// Keeps the record's phase up to date for `status`. Once a change has started, the phase never goes back past it.
+fn noting_phase(turn: Turn, record: &Record, mut decision: Decision) -> Decision {
+    let ours = record.run.is_some() == (turn.goal == Goal::Apply);
+    let writes = decision.actions.iter().any(|action| matches!(action, Action::Hold(_) | Action::Write(_)));
+    let recordable = decision.phase >= if record.change.is_some() { Phase::Upgrade } else { Phase::Evict };
+    let outdated =
+        decision.phase != record.phase || (record.stopped.is_some() && matches!(decision.then, Then::Wait(_)));
+    if ours && !writes && recordable && outdated {
+        decision.actions.insert(0, Action::Write(record.in_phase(decision.phase, turn.scene.now)));
+    }
+    decision
+}
+
+impl Turn<'_> {
+    fn gathering(&self, phase: Phase, action: Action) -> Decision {
+        Decision::wait(phase, Wait::new(Clock::Evidence, self.spec.timeouts.unmount.max(Duration::from_mins(1)), ""))
+            .after(vec![action])
+    }
+
+    fn with_fresh_look(&self, phase: Phase) -> Flow {
+        if self.recent.has_fresh_look(self.scene.now) {
+            Continue(())
+        } else {
+            Break(self.gathering(phase, Action::Look))
+        }
+    }
+
+    /// The promise, on evidence gathered just now.
+    fn verify(&self, record: &Record, phase: Phase) -> Flow<Clean> {
+        match clean::prove(self.scene, Some(record)) {
+            Ok(proof) if self.recent.current => Continue(proof),
+            Ok(_) => Break(self.gathering(phase, Action::Recheck)),
+            Err(findings) => {
+                let wait = Wait::new(Clock::Unmount, self.spec.timeouts.unmount, reasons(&findings));
+                Break(Decision::wait(phase, wait.on_host().reporting(findings)))
+            }
+        }
+    }
+
+    /// Directories in the layout before 1.24 are nobody's. Others are safe to remove only if the kubelet has restarted
+    /// since they were used, as the old one may still need their `vol_data.json`.
+    fn tidy(&self, restarted: bool) -> Option<Action> {
+        let mut mends = crate::rules::mends::leftovers(self.scene, self.scene.inventory.as_ref()?);
+        mends.retain(|mend| restarted || mend.path().as_str().contains("/kubernetes.io/csi/pv/"));
+        (self.spec.repair.stale_mounts && !mends.is_empty()).then_some(Action::Tidy(mends))
+    }
+}
+
+fn reasons(findings: &[Finding]) -> String {
+    let mut messages: Vec<&str> = findings.iter().map(|finding| finding.message.as_str()).collect();
+    messages.dedup();
+    some_of(messages)
+}

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::node::{CsiNode, Node};
 use super::pod::Pod;
+use super::selector::Operator;
 use super::version::Version;
 use super::volume::{Attachment, PersistentVolume};
 use super::workload::{Budget, Workload};
@@ -62,7 +63,7 @@ pub struct Cluster {
     pub all_pods: bool,
     /// By kind, then UID.
     pub workloads: Grouped<Workload>,
-    /// By namespace, then name.
+    /// By namespace and one label that their pods must have, then name; see [`Cluster::put_budget`].
     pub budgets: Grouped<Budget>,
     /// The bound volume's name, by namespace and claim.
     pub claims: Grouped<String>,
@@ -102,7 +103,25 @@ impl Cluster {
     }
 
     pub fn budgets_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Budget> {
-        self.budgets.of(&pod.namespace).filter(|budget| budget.selects(pod))
+        let by_label = pod.labels.iter().map(|(key, value)| format!("{} {key}={value}", pod.namespace));
+        let groups = by_label.chain([pod.namespace.clone()]);
+        groups.flat_map(|group| self.budgets.of(&group)).filter(|budget| budget.selects(pod))
+    }
+
+    /// Files a budget under a label, so that a pod is not matched against every budget of a large namespace.
+    pub fn put_budget(&mut self, budget: Budget) {
+        let requirements = budget.selector.iter().flat_map(|selector| &selector.0);
+        let label = requirements.filter(|label| label.operator == Operator::In && label.values.len() == 1).next_back();
+        let group = label.map_or_else(
+            || budget.namespace.clone(),
+            |label| format!("{} {}={}", budget.namespace, label.key, label.values[0]),
+        );
+        self.budgets.insert(&group, &budget.name.clone(), budget);
+    }
+
+    pub fn remove_budget(&mut self, namespace: &str, name: &str) {
+        let groups = self.budgets.0.range_mut(namespace.to_owned()..format!("{namespace}!"));
+        groups.for_each(|(_, budgets)| drop(budgets.remove(name)));
     }
 
     pub fn volume_of_claim(&self, namespace: &str, claim: &str) -> Option<&PersistentVolume> {

@@ -175,6 +175,12 @@ pub struct Kubelet {
     pub changed_files: Vec<HostPath>,
 }
 
+impl Kubelet {
+    pub fn path_flag(&self, name: &str) -> Option<HostPath> {
+        self.flags.get(name)?.clone().filter(|path| !path.is_empty()).map(HostPath)
+    }
+}
+
 /// One complete look at a host. Incomplete evidence never becomes a `Host`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::finding::ObjectRef;
-use super::record::Record;
+use super::record::{Record, Run};
 use super::selector::{Labels, Requirement, Selector};
 use super::version::{Build, Version};
 
@@ -107,6 +107,11 @@ impl Node {
     pub fn record(&self) -> Result<Option<Record>, String> {
         let record = self.annotations.get(super::record::ANNOTATION).map(|json| Record::parse(json)).transpose()?;
         Ok(record.filter(|record| record.node_uid == self.uid))
+    }
+
+    /// The plan that holds the node, if one does.
+    pub fn run(&self) -> Option<Run> {
+        self.record().ok()??.run
     }
 
     pub fn is_held(&self) -> bool {

@@ -6,6 +6,8 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::finding::ObjectRef;
+use super::host::Device;
 use super::version::Build;
 
 pub const ANNOTATION: &str = "unmoor/record";
@@ -45,6 +47,8 @@ pub struct Run {
     pub plan: String,
     pub kubelet_version: Option<Build>,
     pub feature_gates: WantedGates,
+    #[serde(default)]
+    pub previous_version: Option<Build>,
     /// Which of this plan's visits to the node this is; see [`super::journal`].
     pub visit: u32,
 }
@@ -76,10 +80,18 @@ pub struct Evicted {
     pub ready: u32,
 }
 
+/// The disks that were staged when the node was cordoned. Device numbers mean nothing after a reboot.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Disks {
+    pub boot_id: String,
+    pub devices: Vec<Device>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
-    version: u32,
+    pub version: u32,
     pub node_uid: String,
     /// None when `drain` holds the node.
     #[serde(default)]
@@ -91,13 +103,24 @@ pub struct Record {
     /// `drain` held the node first, so `apply` hands it back instead of releasing it.
     #[serde(default)]
     pub drained: bool,
+    /// `repair` holds the node, and releases it when it is done.
+    #[serde(default)]
+    pub repairing: bool,
     /// Those of [`AUTOSCALER_GUARDS`] that we added.
     #[serde(default)]
     pub guards: Vec<String>,
     #[serde(default)]
     pub evicted: Vec<Evicted>,
     #[serde(default)]
+    pub disks: Option<Disks>,
+    /// Volumes that will come back on the other side of CSI migration.
+    #[serde(default)]
+    pub migrating: Vec<ObjectRef>,
+    #[serde(default)]
     pub change: Option<Change>,
+    /// The change was rolled back, so the node is released without reaching its target.
+    #[serde(default)]
+    pub rolled_back: bool,
     /// Why the last run stopped, for `status`.
     #[serde(default)]
     pub stopped: Option<String>,
@@ -113,9 +136,13 @@ impl Record {
             since: now,
             cordoned: false,
             drained: false,
+            repairing: false,
             guards: Vec::new(),
             evicted: Vec::new(),
+            disks: None,
+            migrating: Vec::new(),
             change: None,
+            rolled_back: false,
             stopped: None,
         }
     }

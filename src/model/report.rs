@@ -1,6 +1,7 @@
 //! How a command ended. Every output format is drawn from this.
 
 use super::finding::{Finding, Severity};
+use super::node::Node;
 use super::preview::Preview;
 use super::record::Phase;
 use super::rule::Rule;
@@ -111,6 +112,18 @@ pub struct NodeReport {
     pub steps: Vec<StepReport>,
     /// Only in a dry run.
     pub preview: Option<Preview>,
+}
+
+impl From<&Node> for NodeReport {
+    fn from(node: &Node) -> Self {
+        Self {
+            name: node.name.clone(),
+            kubelet_version: node.kubelet.clone().map(String::from),
+            held: node.is_held(),
+            phase: node.record().ok().flatten().map(|record| record.phase),
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

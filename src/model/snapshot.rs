@@ -18,7 +18,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn sight(&self, node: &str) -> &Sight {
-        self.hosts.get(node).unwrap_or(&Sight::Skipped)
+    pub fn sights<'a>(&'a self, nodes: &'a [String]) -> Vec<(&'a str, &'a Sight)> {
+        nodes.iter().map(|node| (node.as_str(), self.hosts.get(node).unwrap_or(&Sight::Skipped))).collect()
     }
 }

@@ -1,4 +1,19 @@
 //! From what was observed to findings. No I/O and no clock.
 
 pub mod change;
+pub mod clean;
+pub mod damage;
+pub mod fence;
+pub mod fleet;
+pub mod holders;
+mod identity;
+pub mod inspect;
+pub mod inventory;
+pub mod mends;
+pub mod pods;
+pub mod providers;
+pub mod room;
+pub mod scene;
+pub mod target;
+pub mod volumes;
 pub mod waivers;

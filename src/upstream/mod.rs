@@ -1,7 +1,9 @@
 //! Facts about Kubernetes, as tables.
 
+pub mod backends;
 pub mod distribution;
 pub mod flags;
 pub mod gates;
 pub mod migration;
+pub mod paths;
 pub mod releases;

@@ -1,0 +1,108 @@
+//! The commands, and what `--help` says about them.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+
+use super::options::ClusterOptions;
+use super::{apply, check, drain, print, release, repair, scan, snapshot, status, verify};
+use crate::model::finding::Severity;
+use crate::output::Format;
+
+const AFTER_HELP: &str = "\
+Examples:
+  unmoor init > plan.yaml                 write a plan for this cluster
+  unmoor check -f plan.yaml               would anything stop it?
+  unmoor apply -f plan.yaml --dry-run     what would it do?
+  unmoor apply -f plan.yaml               run it, or resume it
+  unmoor scan                             is there damage already?
+
+Exit status:
+  0 done or clean            1 blocked, nothing held      2 bad plan or usage
+  3 could not tell           4 stopped with nodes held    5 another run has the lock";
+
+/// Upgrade kubelets and toggle CSI migration without stranding or corrupting a volume.
+#[derive(Parser)]
+#[command(name = "unmoor", version, after_help = AFTER_HELP, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// The format of the result on stdout; progress goes to stderr
+    #[arg(short, long, global = true, value_enum, default_value_t, value_name = "FORMAT", display_order = 100)]
+    pub output: Format,
+    #[command(flatten)]
+    pub cluster: ClusterOptions,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Print a commented plan fitted to this cluster
+    #[command(after_help = "Example:\n  unmoor init > plan.yaml")]
+    Init,
+    /// Report everything that would stop a plan, without touching a workload
+    #[command(
+        after_help = "Examples:\n  unmoor check -f plan.yaml --offline\n  unmoor check -f plan.yaml --via none --fail-on warning -o sarif"
+    )]
+    Check(check::Arguments),
+    /// Look for stranded volumes and other damage that is there already
+    #[command(after_help = "Examples:\n  unmoor scan\n  unmoor scan worker-1 --via ssh --ssh-user ops --ssh-sudo")]
+    Scan(scan::Arguments),
+    /// Run a plan, or resume it
+    #[command(
+        after_help = "Examples:\n  unmoor apply -f plan.yaml --dry-run\n  unmoor apply -f plan.yaml --yes --deadline 4h --report run.html\n  unmoor apply -f plan.yaml --retry worker-1"
+    )]
+    Apply(apply::Arguments),
+    /// Show where a run stands
+    #[command(after_help = "Example:\n  unmoor status -f plan.yaml")]
+    Status(status::Arguments),
+    /// Drain and fence a node, DaemonSet pods with volumes included, and prove it clean
+    #[command(after_help = "Example:\n  unmoor drain worker-1 --yes --delete-emptydir-data --timeout 15m")]
+    Drain(drain::Arguments),
+    /// Prove that no counted volume is mounted, mapped or attached on a node
+    #[command(after_help = "Example:\n  unmoor verify worker-1 && ssh worker-1 sudo systemctl restart kubelet")]
+    Verify(verify::Arguments),
+    /// Remove the fence from a node, and uncordon it if the cordon is unmoor's
+    #[command(after_help = "Examples:\n  unmoor release worker-1\n  unmoor release --all")]
+    Release(release::Arguments),
+    /// Mend the damage that an undrained kubelet change has left on a node
+    #[command(after_help = "Example:\n  unmoor repair worker-1 --dry-run")]
+    Repair(repair::Arguments),
+    /// Save the API and the hosts to a file, for check and scan to read with no cluster
+    #[command(after_help = "Example:\n  unmoor snapshot cluster.json && unmoor scan --snapshot cluster.json")]
+    Snapshot(snapshot::Arguments),
+    /// Print schemas, roles, the host scripts or shell completions
+    Print {
+        #[command(subcommand)]
+        what: print::What,
+    },
+}
+
+impl Command {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Init => "init",
+            Self::Check(_) => "check",
+            Self::Scan(_) => "scan",
+            Self::Apply(_) => "apply",
+            Self::Status(_) => "status",
+            Self::Drain(_) => "drain",
+            Self::Verify(_) => "verify",
+            Self::Release(_) => "release",
+            Self::Repair(_) => "repair",
+            Self::Snapshot(_) => "snapshot",
+            Self::Print { .. } => "print",
+        }
+    }
+
+    pub fn fail_on(&self) -> Severity {
+        match self {
+            Self::Check(arguments) => arguments.gate.fail_on,
+            Self::Scan(arguments) => arguments.gate.fail_on,
+            _ => Severity::Blocker,
+        }
+    }
+
+    pub fn html_report(&self) -> Option<&PathBuf> {
+        if let Self::Apply(arguments) = self { arguments.report.as_ref() } else { None }
+    }
+}

@@ -1,0 +1,115 @@
+//! `unmoor check`: would this plan be stopped?
+
+use std::path::PathBuf;
+
+use clap::Args;
+use jiff::Timestamp;
+
+use super::options::{GateOptions, HostOptions};
+use super::{Invocation, files, session};
+use crate::cluster::Scope;
+use crate::cluster::permissions::Work;
+use crate::engine::{self, Goal};
+use crate::model::cluster::Cluster;
+use crate::model::finding::{Finding, Severity};
+use crate::model::report::{Failure, NodeReport, Report};
+use crate::model::rule::Rule;
+use crate::model::text::count;
+use crate::plan::{Plan, Via};
+use crate::rules::fleet::{self, Sights};
+use crate::rules::waivers;
+use crate::runner::{Context, preflight, survey};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The plan; - reads standard input
+    #[arg(short = 'f', long = "filename", value_name = "PLAN")]
+    plan: PathBuf,
+    /// Check the file alone
+    #[arg(long, conflicts_with = "snapshot")]
+    offline: bool,
+    #[command(flatten)]
+    pub gate: GateOptions,
+    #[command(flatten)]
+    host: HostOptions,
+}
+
+pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report, Failure> {
+    let plan = files::plan(invocation, Some(&arguments.plan), arguments.host)?;
+    let (name, waivers, fail_on) = (plan.metadata.name.clone(), plan.spec.accept.clone(), arguments.gate.fail_on);
+    if arguments.offline {
+        return Ok(session::judged(
+            invocation,
+            Vec::new(),
+            Vec::new(),
+            fail_on,
+            format!("Plan {name} is valid. No cluster was asked."),
+        ));
+    }
+    let (nodes, mut findings) = match &arguments.gate.snapshot {
+        Some(path) => saved(&plan, &files::snapshot(path)?)?,
+        None => live(&session::open(invocation, plan, Scope::Everything).await?).await?,
+    };
+    if !nodes.is_empty() {
+        findings.extend(waivers::unused(&waivers, &findings));
+    }
+    let clean = format!("Nothing would stop plan {name} on its {}.", count(nodes.len(), "node"));
+    Ok(session::judged(invocation, nodes, findings, fail_on, clean))
+}
+
+/// What the rules and the records on the nodes have against the plan.
+pub fn findings(cluster: &Cluster, sights: &Sights, plan: &Plan, now: Timestamp) -> Vec<Finding> {
+    let nodes = sights.iter().filter_map(|(name, _)| cluster.nodes.get(*name));
+    let holds = nodes.filter_map(|node| engine::foreign_hold(Goal::Apply, plan, node));
+    holds.chain(fleet::check(cluster, sights, &plan.spec, now)).collect()
+}
+
+fn saved(plan: &Plan, snapshot: &crate::model::snapshot::Snapshot) -> Result<(Vec<NodeReport>, Vec<Finding>), Failure> {
+    let cluster = &snapshot.cluster;
+    if let Some(wrong) = fleet::wrong_cluster(cluster, &plan.spec) {
+        return Ok((Vec::new(), vec![wrong]));
+    }
+    let names = session::planned_nodes(cluster, plan)?;
+    let sights = snapshot.sights(&names);
+    Ok((session::node_reports(cluster, &sights), findings(cluster, &sights, plan, snapshot.taken)))
+}
+
+async fn live(context: &Context) -> Result<(Vec<NodeReport>, Vec<Finding>), Failure> {
+    let (mirror, plan) = (&context.mirror, &context.plan);
+    if let Some(wrong) = mirror.read(|cluster| fleet::wrong_cluster(cluster, &plan.spec)) {
+        return Ok((Vec::new(), vec![wrong]));
+    }
+    let names = mirror.read(|cluster| session::planned_nodes(cluster, plan))?;
+    let mut found = access(context, &names).await?;
+    let mut links = session::links(&names);
+    let judge = |links: &[_]| mirror.read(|cluster| findings(cluster, &session::sights(links), plan, Timestamp::now()));
+    let judged = survey::judged(context, &mut links, judge).await;
+    survey::close(context, &mut links).await;
+    found.extend(judged?);
+    Ok((mirror.read(|cluster| session::node_reports(cluster, &session::sights(&links))), found))
+}
+
+/// A gate often runs with less than `apply` will have, so what only `apply` needs is a warning.
+async fn access(context: &Context, names: &[String]) -> Result<Vec<Finding>, Failure> {
+    if context.plan.spec.host.via == Via::None {
+        let finding = Finding::note(
+            Rule::NotInspected,
+            "permissions and the admission of the fence were not checked, since --via none sends nothing but reads",
+        );
+        return Ok(vec![finding.remedy("Run apply --dry-run with the credentials that will run the plan.")]);
+    }
+    let for_apply = preflight::permissions(context, Work::Apply).await?;
+    if for_apply.is_empty() {
+        return preflight::fences(context, names.iter().map(String::as_str)).await;
+    }
+    let for_check = preflight::permissions(context, Work::Read).await?;
+    let grade = |finding: Finding| match for_check.contains(&finding) {
+        true => finding,
+        false => Finding {
+            severity: Severity::Warning,
+            message: format!("{}, which apply needs", finding.message),
+            ..finding
+        },
+    };
+    Ok(for_apply.into_iter().map(grade).collect())
+}

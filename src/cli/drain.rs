@@ -1,0 +1,132 @@
+//! `unmoor drain`. It takes kubectl's flags where they agree with the promise.
+
+use std::time::Duration;
+
+use clap::Args;
+
+use super::hold::{self, Errand};
+use super::options::{Consent, Settings, node_name};
+use super::{Invocation, files, session};
+use crate::engine::Goal;
+use crate::model::report::{Failure, Report};
+use crate::model::text::quote;
+use crate::plan::{Spec, parse_duration};
+use crate::rules::inspect;
+use crate::rules::scene::Scene;
+
+#[derive(Args)]
+pub struct Arguments {
+    #[arg(value_parser = node_name, required_unless_present = "selector")]
+    node: Option<String>,
+    /// How long the whole drain may take [default: 10m to evict and 5m to unmount]
+    #[arg(long, value_name = "DURATION", value_parser = timeout)]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    consent: Consent,
+    /// Evict pods that no controller would bring back
+    #[arg(long, visible_alias = "evict-unmanaged-pods", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true)]
+    force: Option<bool>,
+    /// Evict pods with an emptyDir, losing its data
+    #[arg(long, alias = "delete-local-data", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true)]
+    delete_emptydir_data: Option<bool>,
+    /// Seconds for each pod to stop, in place of its own; a negative value keeps its own
+    #[arg(long, value_name = "SECONDS", allow_negative_numbers = true)]
+    grace_period: Option<i64>,
+    /// Has no effect: DaemonSet pods stay unless they have a counted volume, and then they always go
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true)]
+    ignore_daemonsets: Option<bool>,
+    #[arg(long, hide = true)]
+    chunk_size: Option<u64>,
+    #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    disable_eviction: Option<bool>,
+    #[arg(long, hide = true)]
+    pod_selector: Option<String>,
+    #[arg(long, hide = true)]
+    skip_wait_for_delete_timeout: Option<u64>,
+    #[arg(short = 'l', long, hide = true)]
+    selector: Option<String>,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub fn timeout(text: &str) -> Result<Duration, String> {
+    if text.trim_end_matches(['s', 'm', 'h']) == "0" {
+        return Err("kubectl takes 0 to mean for ever, and here every wait has a deadline; give one, such as 2h".into());
+    }
+    parse_duration(text)
+}
+
+impl Arguments {
+    fn refusal(&self) -> Option<Failure> {
+        let refused = [
+            (
+                self.disable_eviction == Some(true),
+                "--disable-eviction would bypass disruption budgets",
+                "Loosen the budget instead.",
+            ),
+            (
+                self.pod_selector.as_ref().is_some_and(|selector| !selector.is_empty()),
+                "--pod-selector would leave volumes mounted",
+                "Drain the whole node.",
+            ),
+            (
+                self.skip_wait_for_delete_timeout.is_some_and(|seconds| seconds > 0),
+                "--skip-wait-for-delete-timeout would call a node clean while a pod is terminating",
+                "Find the cause with unmoor scan.",
+            ),
+            (
+                self.grace_period == Some(0),
+                "--grace-period=0 is a force-delete, which hides a pod's mounts and unmounts nothing",
+                "Use 1 or more.",
+            ),
+            (
+                self.selector.is_some(),
+                "--selector would take many nodes down at once",
+                "Name one node, or write a plan: apply keeps to maxUnavailable.",
+            ),
+        ];
+        refused.into_iter().find(|(given, ..)| *given).map(|(_, reason, remedy)| Failure::invalid(reason, remedy))
+    }
+}
+
+pub fn limit_waits(spec: &mut Spec, timeout: Option<Duration>) {
+    if let Some(timeout) = timeout {
+        (spec.timeouts.evict, spec.timeouts.unmount) = (timeout, timeout);
+    }
+}
+
+pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report, Failure> {
+    arguments.refusal().map_or(Ok(()), Err)?;
+    let Arguments { node, consent, timeout, settings, .. } = arguments;
+    let node = node.unwrap_or_default();
+    let mut plan = files::plan(invocation, settings.plan.as_deref(), settings.host)?;
+    session::need_hosts(invocation, &plan)?;
+    consent.check_possible()?;
+    let drain = &mut plan.spec.drain;
+    drain.evict_unmanaged_pods = arguments.force.unwrap_or(drain.evict_unmanaged_pods);
+    drain.delete_empty_dir_data = arguments.delete_emptydir_data.unwrap_or(drain.delete_empty_dir_data);
+    drain.grace_period_seconds =
+        arguments.grace_period.map_or(drain.grace_period_seconds, |seconds| seconds.try_into().ok());
+    limit_waits(&mut plan.spec, timeout);
+
+    let context = match hold::open(invocation, plan, std::slice::from_ref(&node), !consent.dry_run).await? {
+        Ok(context) => context,
+        Err(report) => return Ok(report),
+    };
+    // On a held node, whatever is in the way is waited for, so that stuck volumes keep their anchors.
+    let inspect = |scene: &Scene| {
+        if scene.node.is_held() && scene.inventory.is_some() {
+            Vec::new()
+        } else {
+            inspect::for_drain(scene, &context.plan.spec)
+        }
+    };
+    let errand = Errand { node: &node, goal: Goal::Drain, consent: &consent, limit: timeout, inspect: &inspect };
+    Ok(match errand.run(invocation, &context).await? {
+        Ok((ending, _)) => {
+            let done = format!("Node {node} is clean, and stays fenced until: unmoor release {}", quote(&node));
+            hold::conclude(invocation, vec![ending], Vec::new(), None, done)
+        }
+        Err(report) => report,
+    })
+}

@@ -1,0 +1,140 @@
+//! Flags that several commands share.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+use crate::cluster::Connection;
+use crate::model::finding::Severity;
+use crate::model::report::Failure;
+use crate::plan::{self, HostAccess, SshAddress, Via};
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct ClusterOptions {
+    /// The kubeconfig to use in place of KUBECONFIG and ~/.kube/config
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+    /// The kubeconfig's cluster to use
+    #[arg(long, global = true, value_name = "NAME")]
+    cluster: Option<String>,
+    /// The kubeconfig's user to use
+    #[arg(long, global = true, value_name = "NAME")]
+    user: Option<String>,
+    /// A user or service account to impersonate
+    #[arg(long = "as", global = true, value_name = "USER")]
+    impersonate: Option<String>,
+    /// A group to impersonate; may be repeated
+    #[arg(long = "as-group", global = true, value_name = "GROUP", requires = "impersonate")]
+    impersonate_groups: Vec<String>,
+}
+
+impl From<ClusterOptions> for Connection {
+    fn from(options: ClusterOptions) -> Self {
+        let ClusterOptions { kubeconfig, context, cluster, user, impersonate, impersonate_groups } = options;
+        Self { kubeconfig, context, cluster, user, impersonate, impersonate_groups }
+    }
+}
+
+/// Each sets or overrides a key of the plan's `host`.
+#[derive(Args)]
+#[command(next_help_heading = "Reaching hosts")]
+pub struct HostOptions {
+    /// How to reach each host [default: pod]
+    #[arg(long, value_parser = PossibleValuesParser::new(["pod", "ssh", "command", "local", "none"]).try_map(|name| name.parse::<Via>()))]
+    via: Option<Via>,
+    /// A busybox image for the host pod and the fence
+    #[arg(long, value_name = "IMAGE")]
+    host_image: Option<String>,
+    /// The namespace of the host pod and the fence
+    #[arg(long, value_name = "NAMESPACE")]
+    host_namespace: Option<String>,
+    /// For --via command: what runs a program on {node}, such as 'docker exec -i {node}'
+    #[arg(long, value_name = "COMMAND")]
+    host_command: Option<String>,
+    /// One argument for ssh; may be repeated
+    #[arg(long, value_name = "ARGUMENT", allow_hyphen_values = true)]
+    ssh_option: Vec<String>,
+    /// The user to log in as
+    #[arg(long, value_name = "USER")]
+    ssh_user: Option<String>,
+    /// Become root with sudo -n
+    #[arg(long)]
+    ssh_sudo: bool,
+    /// Which of the Node's addresses to use: InternalIP, ExternalIP, Hostname, InternalDNS, ExternalDNS or Name
+    #[arg(long, value_name = "TYPE")]
+    ssh_address: Option<SshAddress>,
+    /// The kubelet's root directory, where neither its flags nor its mounts show it
+    #[arg(long, value_name = "DIRECTORY")]
+    kubelet_root: Option<String>,
+}
+
+impl HostOptions {
+    pub fn apply_to(self, host: &mut HostAccess) -> Result<(), Failure> {
+        let invalid = |message: String| Failure::invalid(message, "See the flags under \"Reaching hosts\" in --help.");
+        if let Some(line) = self.host_command {
+            host.command = shlex::split(&line).ok_or_else(|| invalid("--host-command has an unclosed quote".into()))?;
+            host.via = Via::Command;
+        }
+        host.via = self.via.unwrap_or(host.via);
+        host.pod.image = self.host_image.unwrap_or(host.pod.image.clone());
+        host.pod.namespace = self.host_namespace.unwrap_or(host.pod.namespace.clone());
+        host.kubelet_root = self.kubelet_root.or(host.kubelet_root.take());
+        host.ssh.user = self.ssh_user.or(host.ssh.user.take());
+        host.ssh.address = self.ssh_address.unwrap_or(host.ssh.address);
+        host.ssh.sudo |= self.ssh_sudo;
+        // ssh keeps the first value that it is given for a setting.
+        host.ssh.options.splice(..0, self.ssh_option);
+        plan::check_host(host).map_err(invalid)
+    }
+}
+
+/// For commands that need no plan, and take their settings from one if it is given.
+#[derive(Args)]
+pub struct Settings {
+    /// A plan to take host, drain and timeout settings and waivers from
+    #[arg(short = 'f', long = "filename", value_name = "PLAN")]
+    pub plan: Option<PathBuf>,
+    #[command(flatten)]
+    pub host: HostOptions,
+}
+
+#[derive(Args)]
+pub struct GateOptions {
+    /// The mildest severity that gives exit status 1
+    #[arg(long, value_name = "SEVERITY", default_value = "blocker", value_parser = PossibleValuesParser::new(["blocker", "warning", "note"]).map(severity))]
+    pub fail_on: Severity,
+    /// Read a saved snapshot in place of the cluster
+    #[arg(long, value_name = "FILE")]
+    pub snapshot: Option<PathBuf>,
+}
+
+fn severity(name: String) -> Severity {
+    [Severity::Warning, Severity::Note]
+        .into_iter()
+        .find(|severity| severity.name() == name)
+        .unwrap_or(Severity::Blocker)
+}
+
+#[derive(Args)]
+pub struct Consent {
+    /// Act without asking; needed when there is no terminal
+    #[arg(short, long)]
+    pub yes: bool,
+    /// Show what would be done, and change nothing
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "server", default_value = "none", hide_default_value = true, hide_possible_values = true,
+        value_name = "MODE", value_parser = PossibleValuesParser::new(["none", "client", "server"]).map(|mode| mode != "none"), action = clap::ArgAction::Set)]
+    pub dry_run: bool,
+}
+
+/// kubectl takes `node/NAME` too.
+pub fn node_name(text: &str) -> Result<String, String> {
+    let name = ["node/", "nodes/", "no/"].iter().find_map(|prefix| text.strip_prefix(prefix)).unwrap_or(text);
+    let is_name =
+        !name.is_empty() && name.len() <= 253 && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
+    if is_name { Ok(name.to_owned()) } else { Err("a node's name has only letters, digits, dots and dashes".into()) }
+}

@@ -1,0 +1,53 @@
+//! `unmoor print`.
+
+use clap::{CommandFactory, Subcommand, ValueEnum};
+
+use super::args::Cli;
+use super::options::HostOptions;
+use crate::cluster::permissions;
+use crate::host::SCRIPTS;
+use crate::model::report::Failure;
+use crate::plan::HostAccess;
+use crate::{output, plan};
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum Schema {
+    /// For editors
+    #[default]
+    Plan,
+    /// The envelope of -o json
+    Report,
+}
+
+#[derive(Subcommand)]
+pub enum What {
+    /// A JSON Schema
+    Schema {
+        #[arg(value_enum, default_value_t)]
+        of: Schema,
+    },
+    /// Least-privilege roles for the gate and for apply
+    Rbac(Box<HostOptions>),
+    /// Every script that unmoor runs on a node
+    Scripts,
+    /// Completions for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+pub fn run(what: What) -> Result<String, Failure> {
+    Ok(match what {
+        What::Schema { of: Schema::Plan } => format!("{:#}\n", plan::json_schema()),
+        What::Schema { of: Schema::Report } => format!("{:#}\n", output::report_schema()),
+        What::Rbac(options) => {
+            let mut host = HostAccess::default();
+            options.apply_to(&mut host)?;
+            permissions::rbac(&host)
+        }
+        What::Scripts => SCRIPTS.map(|(name, script)| format!("# ==== {name} ====\n{script}")).join("\n"),
+        What::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "unmoor", &mut script);
+            String::from_utf8_lossy(&script).into_owned()
+        }
+    })
+}

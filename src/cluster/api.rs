@@ -1,0 +1,210 @@
+//! Requests to the API server, each with a deadline. kube's own retry is off: it would hide a refused eviction.
+
+use std::cell::RefCell;
+use std::error::Error;
+use std::ops::ControlFlow;
+use std::rc::Rc;
+use std::time::Duration;
+
+use backon::{ExponentialBuilder, Retryable};
+use futures::AsyncBufReadExt;
+use http::{Method, Request, header};
+use jiff::Timestamp;
+use kube::client::Body;
+use kube::core::Status;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::time::timeout;
+
+use crate::model::report::Failure;
+
+/// A little over the API server's own limit for one request.
+const READ_LIMIT: Duration = Duration::from_secs(65);
+const WRITE_LIMIT: Duration = Duration::from_secs(35);
+/// A watch gets a bookmark about once a minute.
+const WATCH_SILENCE_LIMIT: Duration = Duration::from_secs(90);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("{}", .0.message)]
+    Refused(Box<Status>),
+    #[error("{0}")]
+    Unreachable(String),
+}
+
+impl ApiError {
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Refused(status) => Some(status.code),
+            Self::Unreachable(_) => None,
+        }
+    }
+
+    pub fn has_cause(&self, reason: &str) -> bool {
+        let Self::Refused(status) = self else { return false };
+        status.details.iter().flat_map(|details| &details.causes).any(|cause| cause.reason == reason)
+    }
+
+    pub fn retry_after(&self) -> Option<Duration> {
+        let Self::Refused(status) = self else { return None };
+        status
+            .details
+            .as_ref()
+            .map(|details| Duration::from_secs(details.retry_after_seconds.into()))
+            .filter(|after| !after.is_zero())
+    }
+
+    /// Whether asking again, unchanged, may succeed.
+    pub fn is_passing(&self) -> bool {
+        self.code().is_none_or(|code| matches!(code, 408 | 429 | 500..))
+    }
+
+    pub fn into_failure(self, doing: &str) -> Failure {
+        let message = format!("cannot {doing}: {self}");
+        let remedy = match self.code() {
+            Some(401) => "The API server rejects the credentials. Log in again, or check the kubeconfig's user.",
+            Some(403) => "Grant the permission; unmoor print rbac shows the roles.",
+            _ if message.contains("CaUsedAsEndEntity") => {
+                "The server's certificate is its own CA, which unmoor's TLS library refuses. Give the server a certificate signed by a CA."
+            }
+            _ => "Check that kubectl reaches the cluster with the same --kubeconfig and --context.",
+        };
+        Failure::unknown(message, remedy)
+    }
+}
+
+impl From<kube::Error> for ApiError {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused(status),
+            other => Self::Unreachable(with_causes(&other)),
+        }
+    }
+}
+
+pub(super) fn with_causes(error: &(dyn Error + 'static)) -> String {
+    let mut text = String::new();
+    for cause in std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = if text.is_empty() { cause } else { format!("{text}: {cause}") };
+        }
+    }
+    text.replace("ServiceError: ", "")
+}
+
+/// Percent-encodes a name or a token for a path or a query.
+pub(super) fn encode(text: &str) -> String {
+    form_urlencoded::byte_serialize(text.as_bytes()).collect()
+}
+
+pub(super) fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
+    serde_json::from_slice(body)
+        .map_err(|error| ApiError::Unreachable(format!("the API server's answer cannot be read: {error}")))
+}
+
+#[derive(Clone)]
+pub struct Api {
+    config: Rc<kube::Config>,
+    client: Rc<RefCell<kube::Client>>,
+}
+
+impl Api {
+    pub(super) fn new(config: kube::Config) -> Result<Self, kube::Error> {
+        let client = kube::Client::try_from(config.clone())?;
+        Ok(Self { config: Rc::new(config), client: Rc::new(RefCell::new(client)) })
+    }
+
+    pub fn server(&self) -> String {
+        self.config.cluster_url.to_string().trim_end_matches('/').to_owned()
+    }
+
+    /// kube refreshes tokens, but not the client certificates that a credential plugin issues.
+    pub(super) fn client(&self) -> Result<kube::Client, ApiError> {
+        if self.client.borrow().valid_until().is_some_and(|until| until <= Timestamp::now()) {
+            self.client.replace(kube::Client::try_from((*self.config).clone())?);
+        }
+        Ok(self.client.borrow().clone())
+    }
+
+    /// One attempt.
+    pub(super) async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Vec<u8>, ApiError> {
+        let limit = if method == Method::GET { READ_LIMIT } else { WRITE_LIMIT };
+        let content = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content);
+        let request = request.body(Body::from(body.map(|body| body.to_string().into_bytes()).unwrap_or_default()));
+        let exchange = async {
+            let response = self.client()?.send(request.map_err(kube::Error::HttpError)?).await?;
+            let code = response.status();
+            let retry_after =
+                response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+            let body = Vec::from(response.into_body().collect_bytes().await?);
+            if code.is_success() {
+                return Ok(body);
+            }
+            // Throttling and proxies answer in plain text.
+            let mut status = serde_json::from_slice::<Status>(&body).unwrap_or_default();
+            status.code = code.as_u16();
+            if status.message.is_empty() {
+                status.message = format!("{code}: {:.200}", String::from_utf8_lossy(&body).trim());
+            }
+            if let (Some(seconds), None) = (retry_after, &status.details) {
+                status.details =
+                    serde_json::from_value(serde_json::json!({ "retryAfterSeconds": u32::min(seconds, 60) })).ok();
+            }
+            Err(ApiError::Refused(Box::new(status)))
+        };
+        timeout(limit, exchange)
+            .await
+            .unwrap_or_else(|_| Err(ApiError::Unreachable("the API server did not answer in time".into())))
+    }
+
+    /// Tries again while throttled. A read is also tried again, briefly, after other passing failures.
+    pub(super) async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Vec<u8>, ApiError> {
+        let backoff =
+            ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_max_delay(Duration::from_secs(5));
+        let mut other_failures = 0;
+        (|| self.send(method.clone(), path, body))
+            .retry(backoff.with_max_times(12).with_jitter())
+            .when(|error| {
+                other_failures += u32::from(error.code() != Some(429));
+                error.code() == Some(429) || (method == Method::GET && error.is_passing() && other_failures <= 2)
+            })
+            .adjust(|error, delay| delay.map(|delay| error.retry_after().map_or(delay, |after| after.max(delay))))
+            .await
+    }
+
+    pub(super) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
+        decode(&self.call(Method::GET, path, None).await?)
+    }
+
+    /// None for an object that is not there.
+    pub(super) async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, ApiError> {
+        match self.get(path).await {
+            Err(error) if error.code() == Some(404) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// Hands each line of a watch to `on_line`, after an empty one that says that it is open. None if the server ended it.
+    pub(super) async fn watch<T>(
+        &self,
+        path: &str,
+        mut on_line: impl FnMut(&[u8]) -> ControlFlow<T>,
+    ) -> Result<Option<T>, ApiError> {
+        let silent = |_| ApiError::Unreachable("a watch went silent".into());
+        let request = Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?;
+        let client = self.client()?;
+        let mut stream = std::pin::pin!(timeout(WRITE_LIMIT, client.request_stream(request)).await.map_err(silent)??);
+        let mut line = Vec::new();
+        loop {
+            if let ControlFlow::Break(result) = on_line(&line) {
+                return Ok(Some(result));
+            }
+            line.clear();
+            let read = timeout(WATCH_SILENCE_LIMIT, stream.read_until(b'\n', &mut line)).await.map_err(silent)?;
+            if read.map_err(|error| ApiError::Unreachable(with_causes(&error)))? == 0 || !line.ends_with(b"\n") {
+                return Ok(None);
+            }
+        }
+    }
+}

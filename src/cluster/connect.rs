@@ -1,0 +1,81 @@
+//! Finds the cluster as kubectl does: `--kubeconfig`, then `KUBECONFIG`, `~/.kube/config`, and last the pod's own account.
+
+use std::env;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use http::{HeaderValue, header};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+
+use super::api::{Api, with_causes};
+use crate::model::report::Failure;
+
+/// kubectl's flags for choosing a cluster and an identity.
+#[derive(Clone, Debug, Default)]
+pub struct Connection {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    pub cluster: Option<String>,
+    pub user: Option<String>,
+    pub impersonate: Option<String>,
+    pub impersonate_groups: Vec<String>,
+}
+
+pub async fn connect(connection: &Connection) -> Result<Api, Failure> {
+    let unusable = |error: &(dyn std::error::Error + 'static)| {
+        Failure::invalid(
+            format!("the kubeconfig cannot be used: {}", with_causes(error)),
+            "Check it with kubectl config view, or name another with --kubeconfig or --context.",
+        )
+    };
+    let mut merged: Option<Kubeconfig> = None;
+    for file in files(connection) {
+        let next = Kubeconfig::read_from(&file).map_err(|error| unusable(&error))?;
+        merged = Some(match merged {
+            Some(earlier) => earlier.merge(next).map_err(|error| unusable(&error))?,
+            None => next,
+        });
+    }
+    let mut config = match merged {
+        Some(kubeconfig) => {
+            let Connection { context, cluster, user, .. } = connection.clone();
+            let options = KubeConfigOptions { context, cluster, user };
+            kube::Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(|error| unusable(&error))?
+        }
+        None => kube::Config::incluster().map_err(|_| {
+            Failure::unknown(
+                "no kubeconfig was found, and this is not a pod in a cluster",
+                "Set KUBECONFIG, or pass --kubeconfig FILE.",
+            )
+        })?,
+    };
+    if connection.impersonate.is_some() {
+        config.auth_info.impersonate.clone_from(&connection.impersonate);
+        config.auth_info.impersonate_groups = Some(connection.impersonate_groups.clone());
+    }
+    config.default_retry = false;
+    config.connect_timeout = Some(Duration::from_secs(8));
+    config.headers.push((header::USER_AGENT, HeaderValue::from_static(concat!("unmoor/", env!("CARGO_PKG_VERSION")))));
+    Api::new(config).map_err(|error| {
+        let message = format!("the kubeconfig's credentials cannot be used: {}", with_causes(&error));
+        let remedy = if message.contains("invalid private key") {
+            "The client certificate may be X.509 version 1, which unmoor's TLS library refuses. Issue a version 3 one, or use a token."
+        } else {
+            "Check that kubectl works with the same kubeconfig."
+        };
+        Failure::unknown(message, remedy)
+    })
+}
+
+/// As in kubectl, a file named by the flag must exist, and missing ones in `KUBECONFIG` are passed over.
+fn files(connection: &Connection) -> Vec<PathBuf> {
+    if let Some(file) = &connection.kubeconfig {
+        return vec![file.clone()];
+    }
+    let mut files: Vec<PathBuf> = match env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
+        Some(list) => env::split_paths(&list).collect(),
+        None => env::home_dir().map(|home| home.join(".kube").join("config")).into_iter().collect(),
+    };
+    files.retain(|file| file.exists());
+    files
+}

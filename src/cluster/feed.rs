@@ -1,0 +1,166 @@
+//! One kind of object: how it is listed, page by page, and how its watch events are read.
+
+use http::Method;
+use serde::Deserialize;
+
+use super::api::{Api, ApiError, decode, encode};
+use super::wire::{
+    List, Meta, Object, Wire, WireAttachment, WireBudget, WireClaim, WireCsiNode, WireDriver, WireNamespace, WireNode,
+    WirePod, WireVolume, WireWorkload,
+};
+use crate::model::cluster::{Cluster, Grouped};
+use crate::model::version::Version;
+
+/// Larger than kubectl's 500: an older API server counts all the remaining objects for every page.
+const PAGE_SIZE: usize = 2500;
+
+type Page = (Meta, Vec<Object>);
+
+pub struct Feed {
+    pub path: &'static str,
+    kind: &'static str,
+    /// For pods: only those of this node. The empty name stands for unbound pods.
+    pub bound_to: Option<String>,
+    decode_page: fn(&[u8], &str) -> Result<Page, ApiError>,
+    decode_event: fn(&[u8], &str) -> Result<Object, ApiError>,
+    clear: fn(&mut Cluster, &Feed),
+}
+
+pub enum Event {
+    Put(Object),
+    Removed(Object),
+    Bookmark,
+    /// The watch cannot go on from where it was, and the kind must be listed again.
+    Expired,
+}
+
+#[derive(Deserialize)]
+struct Envelope<T> {
+    r#type: String,
+    object: T,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Bare {
+    metadata: Meta,
+}
+
+impl Feed {
+    fn new<W: Wire>(path: &'static str, kind: &'static str, clear: fn(&mut Cluster, &Feed)) -> Self {
+        let decode_page = |body: &[u8], kind: &str| {
+            let list: List<W> = decode(body)?;
+            Ok((list.metadata, list.items.into_iter().flatten().map(|item| item.into_object(kind)).collect()))
+        };
+        let decode_event = |line: &[u8], kind: &str| Ok(decode::<Envelope<W>>(line)?.object.into_object(kind));
+        Self { path, kind, bound_to: None, decode_page, decode_event, clear }
+    }
+
+    pub fn pods(bound_to: Option<&str>) -> Self {
+        let clear = |cluster: &mut Cluster, feed: &Feed| match &feed.bound_to {
+            Some(node) => cluster.pods.clear(node),
+            None => cluster.pods = Grouped::default(),
+        };
+        Self { bound_to: bound_to.map(String::from), ..Self::new::<WirePod>("/api/v1/pods", "Pod", clear) }
+    }
+
+    pub fn nodes() -> Self {
+        Self::new::<WireNode>("/api/v1/nodes", "Node", |cluster, _| cluster.nodes.clear())
+    }
+
+    pub fn namespaces() -> Self {
+        Self::new::<WireNamespace>("/api/v1/namespaces", "Namespace", |cluster, _| cluster.namespaces.clear())
+    }
+
+    /// Everything but pods, nodes and namespaces.
+    pub fn others(server: Version) -> Vec<Self> {
+        let workloads =
+            |path, kind| Self::new::<WireWorkload>(path, kind, |cluster, feed| cluster.workloads.clear(feed.kind));
+        let budgets = if server >= Version::v1(21, 0) {
+            "/apis/policy/v1/poddisruptionbudgets"
+        } else {
+            "/apis/policy/v1beta1/poddisruptionbudgets"
+        };
+        let budget_kind =
+            if server >= Version::v1(29, 0) { "PodDisruptionBudget" } else { WireBudget::EMPTY_SELECTS_NONE };
+        vec![
+            workloads("/apis/apps/v1/daemonsets", "DaemonSet"),
+            workloads("/apis/apps/v1/replicasets", "ReplicaSet"),
+            workloads("/apis/apps/v1/statefulsets", "StatefulSet"),
+            Self::new::<WireBudget>(budgets, budget_kind, |cluster, _| cluster.budgets = Grouped::default()),
+            Self::new::<WireClaim>("/api/v1/persistentvolumeclaims", "", |cluster, _| {
+                cluster.claims = Grouped::default()
+            }),
+            Self::new::<WireVolume>("/api/v1/persistentvolumes", "", |cluster, _| cluster.volumes.clear()),
+            Self::new::<WireAttachment>("/apis/storage.k8s.io/v1/volumeattachments", "", |cluster, _| {
+                cluster.attachments = Grouped::default()
+            }),
+            Self::new::<WireCsiNode>("/apis/storage.k8s.io/v1/csinodes", "", |cluster, _| cluster.csi_nodes.clear()),
+            Self::new::<WireDriver>("/apis/storage.k8s.io/v1/csidrivers", "", |cluster, _| {
+                cluster.unattached_drivers.clear()
+            }),
+        ]
+    }
+
+    pub fn resource(&self) -> &'static str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    fn url(&self, query: &str) -> String {
+        let selector =
+            self.bound_to.as_ref().map(|node| format!("&fieldSelector={}", encode(&format!("spec.nodeName={node}"))));
+        format!("{}?{query}{}", self.path, selector.unwrap_or_default())
+    }
+
+    pub fn watch_url(&self, version: &str) -> String {
+        self.url(&format!("watch=1&allowWatchBookmarks=true&timeoutSeconds=600&resourceVersion={}", encode(version)))
+    }
+
+    /// A consistent read: every object, and the version to watch from. A page is decoded while the next is on its way.
+    pub async fn list(&self, api: &Api) -> Result<(Vec<Object>, String), ApiError> {
+        let fetch = async |token: &str| {
+            api.call(Method::GET, &self.url(&format!("limit={PAGE_SIZE}&continue={}", encode(token))), None).await
+        };
+        let (mut objects, mut body) = (Vec::new(), fetch("").await?);
+        loop {
+            let early = early_token(&body);
+            let (decode_page, kind) = (self.decode_page, self.kind);
+            let decoding = tokio::task::spawn_blocking(move || decode_page(&body, kind));
+            let prefetched = match &early {
+                Some(token) => Some(fetch(token).await?),
+                None => None,
+            };
+            let (metadata, page) = decoding.await.map_err(|error| ApiError::Unreachable(error.to_string()))??;
+            objects.extend(page);
+            body = match prefetched.filter(|_| early.as_ref() == Some(&metadata.next_page)) {
+                Some(body) => body,
+                None if metadata.next_page.is_empty() => return Ok((objects, metadata.resource_version)),
+                None => fetch(&metadata.next_page).await?,
+            };
+        }
+    }
+
+    pub fn replace(&self, cluster: &mut Cluster, objects: Vec<Object>) {
+        (self.clear)(cluster, self);
+        objects.into_iter().for_each(|object| object.put(cluster));
+    }
+
+    /// The event, and the version that it brings the watch to.
+    pub fn event(&self, line: &[u8]) -> Result<(Event, String), ApiError> {
+        let head: Envelope<Bare> = decode(line)?;
+        let event = match head.r#type.as_str() {
+            "ADDED" | "MODIFIED" => Event::Put((self.decode_event)(line, self.kind)?),
+            "DELETED" => Event::Removed((self.decode_event)(line, self.kind)?),
+            "BOOKMARK" => Event::Bookmark,
+            _ => Event::Expired,
+        };
+        Ok((event, head.object.metadata.resource_version))
+    }
+}
+
+/// A guess at the next page's token, which servers put before the items. The decoded page has the last word.
+fn early_token(body: &[u8]) -> Option<String> {
+    let head = String::from_utf8_lossy(&body[..body.len().min(2048)]);
+    let (before_items, _) = head.split_once("\"items\"")?;
+    Some(before_items.split_once("\"continue\":\"")?.1.split_once('"')?.0.to_owned()).filter(|token| !token.is_empty())
+}

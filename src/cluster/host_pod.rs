@@ -1,0 +1,166 @@
+//! The `pod` transport: a privileged pod on the node, and one shell in the host's namespaces through it.
+
+use std::ops::ControlFlow::{Break, Continue};
+use std::time::Duration;
+
+use http::Method;
+use k8s_openapi::api::core::v1::Pod as FullPod;
+use kube::api::AttachParams;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::api::{Api, ApiError, decode, encode};
+use super::wire::WirePod;
+use super::{Mirror, manifests, pods};
+use crate::engine::{OwnPod, PodRef};
+use crate::host::HostError;
+use crate::host::session::Session;
+use crate::model::node::Node;
+use crate::model::pod::{Pod, Role};
+use crate::plan::HostPod;
+
+const START_LIMIT: Duration = Duration::from_secs(90);
+const SHELL: [&str; 9] = ["nsenter", "-t", "1", "-m", "-u", "-i", "-n", "-p", "sh"];
+
+pub struct HostPodLink {
+    settings: HostPod,
+    name: String,
+    lifetime_seconds: u32,
+    /// It may exist, and is ours to delete.
+    wanted: bool,
+    seen_running: bool,
+}
+
+impl From<ApiError> for HostError {
+    fn from(error: ApiError) -> Self {
+        Self(format!("the host pod: {error}"))
+    }
+}
+
+/// The name that every command which holds the node uses, so that a resumed run finds the pod of a killed one.
+fn shared_name(node: &Node) -> String {
+    OwnPod::new(Role::Host, node, "").name
+}
+
+/// Removes the host pod of a run that was killed. If this fails, the pod's deadline still ends it.
+pub async fn remove_left(api: &Api, mirror: &Mirror, node: &Node) {
+    let name = shared_name(node);
+    if let Some(pod) = mirror.read(|cluster| cluster.pods_on(&node.name).find(|pod| pod.name == name).map(PodRef::from))
+    {
+        let _ = pods::delete_now(api, &pod, false).await;
+    }
+}
+
+impl HostPodLink {
+    /// A command that only looks may run beside another, so it has a pod of its own.
+    pub fn new(node: &Node, settings: &HostPod, acts: bool) -> Self {
+        let name = if acts {
+            shared_name(node)
+        } else {
+            OwnPod::new(Role::Host, node, &uuid::Uuid::new_v4().to_string()).name
+        };
+        Self {
+            settings: settings.clone(),
+            name,
+            lifetime_seconds: if acts { 86_400 } else { 900 },
+            wanted: false,
+            seen_running: false,
+        }
+    }
+
+    pub async fn open(&mut self, api: &Api, node: &Node) -> Result<Session, HostError> {
+        if !self.seen_running {
+            if !node.ready && !self.wanted {
+                return Err(HostError("the node is not Ready, so no pod can reach its host; try --via ssh".into()));
+            }
+            let started = timeout(START_LIMIT, self.start(api, node)).await;
+            started.map_err(|_| {
+                HostError(format!("host pod {} did not start in {} seconds", self.name, START_LIMIT.as_secs()))
+            })??;
+        }
+        let buffer = 256 << 10;
+        let parameters = AttachParams::default()
+            .container(manifests::CONTAINER)
+            .stdin(true)
+            .max_stdin_buf_size(buffer)
+            .max_stdout_buf_size(buffer);
+        let pods = kube::Api::<FullPod>::namespaced(api.client()?, &self.settings.namespace);
+        let opened = timeout(Duration::from_secs(20), pods.exec(&self.name, SHELL, &parameters)).await;
+        self.seen_running = matches!(opened, Ok(Ok(_)));
+        let mut process = opened
+            .map_err(|_| HostError("the kubelet does not answer".into()))?
+            .map_err(|error| HostError(format!("no shell through the kubelet: {}", ApiError::from(error))))?;
+        match (process.stdin(), process.stdout(), process.stderr()) {
+            (Some(stdin), Some(stdout), Some(stderr)) => {
+                Ok(Session::new(Box::pin(stdin), Box::pin(stdout), Box::pin(stderr), Box::new(process)))
+            }
+            _ => Err(HostError("the host pod gave no streams".into())),
+        }
+    }
+
+    async fn start(&mut self, api: &Api, node: &Node) -> Result<(), HostError> {
+        self.wanted = true;
+        let namespace = &self.settings.namespace;
+        let existing = api.find::<WirePod>(&pods::path(namespace, &self.name)).await?.map(Pod::from);
+        let pod = match existing {
+            Some(pod) if pod.node == node.name && pod.role() == Some(Role::Host) && state(&pod).is_ok() => pod,
+            other => {
+                if let Some(broken) = other {
+                    pods::delete_now(api, &(&broken).into(), false).await?;
+                }
+                pods::create_from(api, &manifests::host(&self.name, node, &self.settings, self.lifetime_seconds))
+                    .await?
+            }
+        };
+        if pod.running {
+            return Ok(());
+        }
+        #[derive(Deserialize)]
+        struct Event {
+            object: WirePod,
+        }
+        let on_line = |line: &[u8]| match decode::<Event>(line).map(|event| state(&event.object.into())) {
+            Ok(Ok(true)) => Break(Ok(())),
+            Ok(Err(problem)) => Break(Err(problem)),
+            _ => Continue(()),
+        };
+        let selector = encode(&format!("metadata.name={}", self.name));
+        let url = format!(
+            "{}?watch=1&fieldSelector={selector}&resourceVersion={}",
+            pods::collection(namespace),
+            encode(&pod.resource_version)
+        );
+        let started = api.watch(&url, on_line).await?.unwrap_or(Err("its watch ended".into()));
+        started.map_err(|problem| {
+            HostError(format!("host pod {} with image {} cannot run: {problem}", self.name, self.settings.image))
+        })
+    }
+
+    pub async fn close(&mut self, api: &Api) {
+        if std::mem::take(&mut self.wanted) {
+            self.seen_running = false;
+            // If this fails, the pod's deadline still ends it.
+            let _ = api
+                .call(
+                    Method::DELETE,
+                    &pods::path(&self.settings.namespace, &self.name),
+                    Some(&json!({"gracePeriodSeconds": 0})),
+                )
+                .await;
+        }
+    }
+}
+
+/// Whether it runs, or why it never will.
+fn state(pod: &Pod) -> Result<bool, String> {
+    let hopeless = pod
+        .problem
+        .as_deref()
+        .is_some_and(|problem| problem.contains("Image") || problem.contains("Error") || problem.contains("BackOff"));
+    if !pod.is_live() || (hopeless && !pod.running) {
+        Err(pod.problem.clone().unwrap_or("it has ended".into()))
+    } else {
+        Ok(pod.running)
+    }
+}

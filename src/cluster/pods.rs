@@ -1,0 +1,177 @@
+//! Evicts, deletes and creates pods. Every removal names the pod's UID, since StatefulSets reuse names.
+
+use std::time::Duration;
+
+use http::Method;
+use k8s_openapi::api::core::v1::{Pod as FullPod, PodSpec};
+use serde_json::{Value, json};
+
+use super::api::{Api, ApiError, decode, encode};
+use super::manifests;
+use super::wire::{WirePod, quantity};
+use crate::engine::{OwnPod, PodRef};
+use crate::model::node::Node;
+use crate::model::pod::Pod;
+use crate::model::version::Version;
+use crate::plan::HostPod;
+
+pub(super) fn collection(namespace: &str) -> String {
+    format!("/api/v1/namespaces/{}/pods", encode(namespace))
+}
+
+pub(super) fn path(namespace: &str, name: &str) -> String {
+    format!("{}/{}", collection(namespace), encode(name))
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Evicted {
+    Accepted,
+    Gone,
+    ByBudget(String),
+    /// Throttling, a webhook that asks for time, a namespace on its way out, or a passing failure.
+    Later(String, Duration),
+    Never(String),
+}
+
+fn eviction(pod: &PodRef, server: Version, grace_seconds: Option<u32>) -> Value {
+    let mut options = json!({"preconditions": {"uid": pod.uid}});
+    if let Some(seconds) = grace_seconds {
+        options["gracePeriodSeconds"] = json!(seconds);
+    }
+    json!({
+        "apiVersion": if server >= Version::v1(22, 0) { "policy/v1" } else { "policy/v1beta1" },
+        "kind": "Eviction",
+        "metadata": {"name": pod.object.name, "namespace": pod.object.namespace},
+        "deleteOptions": options,
+    })
+}
+
+pub async fn evict(api: &Api, pod: &PodRef, server: Version, grace_seconds: Option<u32>) -> Evicted {
+    let url = format!("{}/eviction", path(&pod.object.namespace, &pod.object.name));
+    match api.send(Method::POST, &url, Some(&eviction(pod, server, grace_seconds))).await {
+        Ok(_) => Evicted::Accepted,
+        Err(error) => classify(&error),
+    }
+}
+
+fn classify(error: &ApiError) -> Evicted {
+    let message = error.to_string();
+    let later =
+        |seconds: u64| Evicted::Later(message.clone(), error.retry_after().unwrap_or(Duration::from_secs(seconds)));
+    match error.code() {
+        Some(404) => Evicted::Gone,
+        Some(429) if error.has_cause("DisruptionBudget") || message.contains("violate the pod's disruption budget") => {
+            Evicted::ByBudget(message)
+        }
+        Some(403) if error.has_cause("NamespaceTerminating") => later(30),
+        // A negative budget, or too many disruptions that the controller has yet to confirm.
+        Some(403) if message.contains("disruptions allowed") || message.contains("DisruptedPods") => {
+            Evicted::ByBudget(message)
+        }
+        Some(500) if message.contains("more than one PodDisruptionBudget") => Evicted::Never(message),
+        // 1.26 can report a failed precondition for the right pod, so the watch decides whether it is gone.
+        Some(409) => later(1),
+        Some(429) => later(5),
+        _ if error.is_passing() => later(2),
+        _ => Evicted::Never(message),
+    }
+}
+
+/// Deletes with no grace period. With `unchanged`, only if the pod is still as it was seen. False if it was not deleted.
+pub async fn delete_now(api: &Api, pod: &PodRef, unchanged: bool) -> Result<bool, ApiError> {
+    let mut options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}});
+    if unchanged {
+        options["preconditions"]["resourceVersion"] = json!(pod.resource_version);
+    }
+    match api.call(Method::DELETE, &path(&pod.object.namespace, &pod.object.name), Some(&options)).await {
+        Ok(_) => Ok(true),
+        Err(error) if matches!(error.code(), Some(404 | 409)) => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
+/// Shows the pod to admission without creating it. The inner error says how admission would spoil it.
+pub async fn rehearse(
+    api: &Api,
+    own: &OwnPod,
+    node: &Node,
+    settings: &HostPod,
+) -> Result<Result<(), String>, ApiError> {
+    let manifest = manifests::own(own, node, settings);
+    let url = format!("{}?dryRun=All", collection(manifest["metadata"]["namespace"].as_str().unwrap_or_default()));
+    let admitted = match api.call(Method::POST, &url, Some(&manifest)).await {
+        Ok(body) => decode::<FullPod>(&body)?,
+        Err(error) if error.is_passing() || error.code() == Some(409) => return Err(error),
+        Err(error) => return Ok(Err(error.to_string())),
+    };
+    let sent: FullPod = decode(manifest.to_string().as_bytes())?;
+    Ok(spoilt(&sent.spec.unwrap_or_default(), &admitted.spec.unwrap_or_default())
+        .map_or(Ok(()), |why| Err(format!("admission {why}"))))
+}
+
+fn spoilt(sent: &PodSpec, admitted: &PodSpec) -> Option<&'static str> {
+    let containers = admitted.containers.iter().chain(admitted.init_containers.iter().flatten());
+    let requests =
+        containers.filter_map(|container| container.resources.as_ref()?.requests.as_ref()).chain(&admitted.overhead);
+    let terms = |spec: &PodSpec| {
+        spec.affinity.as_ref()?.pod_anti_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.clone()
+    };
+    let kept = terms(admitted).unwrap_or_default();
+    if requests.flat_map(|list| list.values()).any(|amount| quantity(&amount.0) != 0.0) {
+        Some("gives it resource requests, for which the kubelet might kill another pod")
+    } else if terms(sent).iter().flatten().any(|term| !kept.contains(term)) {
+        Some("changes its anti-affinity")
+    } else if admitted.priority_class_name != sent.priority_class_name || admitted.node_name != sent.node_name {
+        Some("changes its priority or its node")
+    } else {
+        None
+    }
+}
+
+pub async fn create(api: &Api, own: &OwnPod, node: &Node, settings: &HostPod) -> Result<Pod, ApiError> {
+    create_from(api, &manifests::own(own, node, settings)).await
+}
+
+pub(super) async fn create_from(api: &Api, manifest: &Value) -> Result<Pod, ApiError> {
+    let url = collection(manifest["metadata"]["namespace"].as_str().unwrap_or_default());
+    Ok(decode::<WirePod>(&api.call(Method::POST, &url, Some(manifest)).await?)?.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::finding::ObjectRef;
+
+    #[test]
+    fn an_eviction_names_the_pods_uid() {
+        let pod = PodRef { object: ObjectRef::new("Pod", "ns", "db-0"), uid: "u".into(), resource_version: "1".into() };
+        assert_eq!(eviction(&pod, Version::v1(22, 0), None)["deleteOptions"], json!({"preconditions": {"uid": "u"}}));
+        assert_eq!(eviction(&pod, Version::v1(21, 9), Some(5))["apiVersion"], "policy/v1beta1");
+    }
+
+    #[test]
+    fn refusals_are_told_apart() {
+        let refusal = |code: u16, message: &str, cause: &str| {
+            let status = json!({"code": code, "message": message, "details": {"causes": [{"reason": cause}]}});
+            classify(&ApiError::Refused(serde_json::from_value(status).unwrap()))
+        };
+        assert!(matches!(refusal(429, "", "DisruptionBudget"), Evicted::ByBudget(_)));
+        assert!(matches!(refusal(429, "Too many requests", ""), Evicted::Later(..)));
+        assert!(matches!(refusal(403, "", "NamespaceTerminating"), Evicted::Later(..)));
+        assert!(matches!(refusal(403, "forbidden", ""), Evicted::Never(_)));
+        assert!(matches!(refusal(500, "This pod has more than one PodDisruptionBudget", ""), Evicted::Never(_)));
+        assert!(matches!(refusal(500, "etcd", ""), Evicted::Later(..)));
+        assert!(matches!(refusal(409, "", ""), Evicted::Later(..)));
+        assert_eq!(refusal(404, "", ""), Evicted::Gone);
+    }
+
+    #[test]
+    fn a_fence_that_admission_gives_requests_is_refused() {
+        let spec = |cpu: &str| {
+            serde_json::from_value(json!({"containers": [{"name": "c", "resources": {"requests": {"cpu": cpu}}}]}))
+                .unwrap()
+        };
+        assert_eq!(spoilt(&spec("0"), &spec("0")), None);
+        assert!(spoilt(&spec("0"), &spec("1m")).is_some());
+    }
+}

@@ -1,0 +1,141 @@
+//! Decodes only the fields that unmoor reads. Full API types would cost ten times the memory on a large cluster.
+
+mod node;
+mod pod;
+mod storage;
+mod workload;
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+pub use node::{WireCsiNode, WireNamespace, WireNode};
+pub use pod::{HOLDS_ANNOTATION, WirePod, quantity};
+pub use storage::{WireAttachment, WireClaim, WireDriver, WireVolume};
+pub use workload::{WireBudget, WireWorkload};
+
+use crate::model::cluster::Cluster;
+use crate::model::node::{CsiNode, Node, NodeTerm};
+use crate::model::pod::Pod;
+use crate::model::selector::{Labels, Requirement, Selector};
+use crate::model::volume::{Attachment, PersistentVolume};
+use crate::model::workload::{Budget, Workload};
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Meta {
+    pub name: String,
+    pub namespace: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub generation: i64,
+    pub creation_timestamp: Option<Timestamp>,
+    pub deletion_timestamp: Option<Timestamp>,
+    pub labels: Labels,
+    pub annotations: BTreeMap<String, String>,
+    pub finalizers: Vec<String>,
+    pub owner_references: Vec<OwnerReference>,
+    /// Only in a list.
+    #[serde(rename = "continue")]
+    pub next_page: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct OwnerReference {
+    api_version: String,
+    kind: String,
+    name: String,
+    uid: String,
+    controller: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct LabelSelector {
+    match_labels: Labels,
+    match_expressions: Vec<Requirement>,
+}
+
+impl From<LabelSelector> for Selector {
+    fn from(selector: LabelSelector) -> Self {
+        selector.match_expressions.into_iter().fold(Selector::of_labels(&selector.match_labels), Selector::and)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeSelector {
+    node_selector_terms: Option<Vec<NodeTerm>>,
+}
+
+/// One decoded object, ready to be filed.
+pub enum Object {
+    Namespace { name: String, uid: String },
+    Node(Box<Node>),
+    CsiNode(String, CsiNode),
+    Pod(Box<Pod>),
+    Workload(Box<Workload>),
+    Budget(Box<Budget>),
+    Claim { namespace: String, name: String, volume: String },
+    Volume(Box<PersistentVolume>),
+    Attachment(Box<Attachment>),
+    Driver { name: String, attaches: bool },
+}
+
+impl Object {
+    pub fn put(self, cluster: &mut Cluster) {
+        match self {
+            Self::Namespace { name, uid } => {
+                if name == "kube-system" {
+                    cluster.uid = uid;
+                }
+                cluster.namespaces.insert(name);
+            }
+            Self::Node(node) => drop(cluster.nodes.insert(node.name.clone(), *node)),
+            Self::CsiNode(name, csi) => drop(cluster.csi_nodes.insert(name, csi)),
+            Self::Pod(pod) => cluster.put_pod(*pod),
+            Self::Workload(workload) => {
+                cluster.workloads.insert(&workload.kind.clone(), &workload.uid.clone(), *workload)
+            }
+            Self::Budget(budget) => cluster.put_budget(*budget),
+            Self::Claim { namespace, name, volume } => cluster.claims.insert(&namespace, &name, volume),
+            Self::Volume(volume) => drop(cluster.volumes.insert(volume.name.clone(), *volume)),
+            Self::Attachment(attachment) => {
+                cluster.attachments.insert(&attachment.node.clone(), &attachment.name.clone(), *attachment)
+            }
+            Self::Driver { attaches: true, .. } => {}
+            Self::Driver { name, .. } => drop(cluster.unattached_drivers.insert(name)),
+        }
+    }
+
+    /// `bound_to` is the node that a pod watch is limited to: a pod that leaves such a watch may live on elsewhere.
+    pub fn remove(&self, cluster: &mut Cluster, bound_to: Option<&str>) {
+        match self {
+            Self::Namespace { name, .. } => drop(cluster.namespaces.remove(name)),
+            Self::Node(node) => drop(cluster.nodes.remove(&node.name)),
+            Self::CsiNode(name, _) => drop(cluster.csi_nodes.remove(name)),
+            Self::Pod(pod) => drop(cluster.pods.remove(bound_to.unwrap_or(&pod.node), &pod.uid)),
+            Self::Workload(workload) => drop(cluster.workloads.remove(&workload.kind, &workload.uid)),
+            Self::Budget(budget) => cluster.remove_budget(&budget.namespace, &budget.name),
+            Self::Claim { namespace, name, .. } => drop(cluster.claims.remove(namespace, name)),
+            Self::Volume(volume) => drop(cluster.volumes.remove(&volume.name)),
+            Self::Attachment(attachment) => drop(cluster.attachments.remove(&attachment.node, &attachment.name)),
+            Self::Driver { name, .. } => drop(cluster.unattached_drivers.remove(name)),
+        }
+    }
+}
+
+/// An API object as it is sent. Items of a list do not say their kind, so the feed does.
+pub trait Wire: DeserializeOwned {
+    fn into_object(self, kind: &str) -> Object;
+}
+
+#[derive(Deserialize)]
+pub struct List<T> {
+    pub metadata: Meta,
+    #[serde(default = "Option::default")]
+    pub items: Option<Vec<T>>,
+}

@@ -1,0 +1,328 @@
+//! Pods and pod templates.
+
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
+
+use super::storage::SourceFields;
+use super::{Meta, NodeSelector, Object, Wire};
+use crate::model::node::{Resources, Toleration};
+use crate::model::pod::{Owner, Placement, Pod, PodPhase, ROLE_LABEL};
+use crate::model::selector::Labels;
+use crate::model::volume::{PodVolume, VolumeKind};
+
+/// On a pod of ours: what it holds, separated by spaces.
+pub const HOLDS_ANNOTATION: &str = "unmoor/holds";
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct WirePod {
+    pub(super) metadata: Meta,
+    pub(super) spec: PodSpec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct PodSpec {
+    pub(super) node_name: String,
+    node_selector: Labels,
+    affinity: Affinity,
+    tolerations: Vec<Toleration>,
+    scheduler_name: String,
+    volumes: Vec<WirePodVolume>,
+    containers: Vec<Container>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Affinity {
+    node_affinity: NodeAffinity,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeAffinity {
+    required_during_scheduling_ignored_during_execution: NodeSelector,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Container {
+    name: String,
+    command: Vec<String>,
+    args: Vec<String>,
+    resources: ContainerResources,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerResources {
+    requests: ResourceList,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct ResourceList {
+    cpu: String,
+    memory: String,
+    pub(super) pods: String,
+}
+
+impl ResourceList {
+    pub(super) fn resources(&self) -> Resources {
+        Resources { cpu: (quantity(&self.cpu) * 1000.0).round() as i64, memory: quantity(&self.memory) as i64 }
+    }
+}
+
+/// The value of `250m`, `2Gi` or `1e3`; 0 for anything else.
+pub fn quantity(text: &str) -> f64 {
+    let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let power = |letters: &str, letter: &str| letters.find(letter).map_or(0, |at| at as i32 + 1);
+    let scale = match &text[number.len()..] {
+        "" => 1.0,
+        small @ ("m" | "u" | "n") => 1000_f64.powi(-power("mun", small)),
+        binary if binary.len() == 2 => 1024_f64.powi(power("KMGTPE", &binary[..1])),
+        decimal => 1000_f64.powi(power("kMGTPE", decimal)),
+    };
+    number.parse::<f64>().unwrap_or(0.0) * scale
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    phase: PodPhase,
+    reason: String,
+    message: String,
+    conditions: Vec<Condition>,
+    container_statuses: Vec<ContainerStatus>,
+    init_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+    message: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerStatus {
+    state: ContainerState,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerState {
+    running: Option<IgnoredAny>,
+    waiting: Option<Waiting>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Waiting {
+    reason: String,
+}
+
+/// A name and one source, under a key that says what kind it is.
+#[derive(Default)]
+struct WirePodVolume {
+    name: String,
+    field: String,
+    source: SourceFields,
+}
+
+impl<'de> Deserialize<'de> for WirePodVolume {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for WirePodVolume {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a volume")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(key) = map.next_key::<String>()? {
+            if key == "name" {
+                self.name = map.next_value()?;
+            } else {
+                (self.field, self.source) = (key, map.next_value()?);
+            }
+        }
+        Ok(self)
+    }
+}
+
+impl PodSpec {
+    pub(super) fn take_placement(&mut self) -> Placement {
+        let affinity = &mut self.affinity.node_affinity.required_during_scheduling_ignored_during_execution;
+        // Every pod tolerates these for a while, and nothing here depends on it.
+        self.tolerations.retain(|toleration| {
+            !["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"].contains(&toleration.key.as_str())
+        });
+        self.tolerations.shrink_to_fit();
+        Placement {
+            node_selector: std::mem::take(&mut self.node_selector),
+            node_affinity: affinity.node_selector_terms.take().unwrap_or_default(),
+            tolerations: std::mem::take(&mut self.tolerations),
+            scheduler: Some(std::mem::take(&mut self.scheduler_name))
+                .filter(|name| !name.is_empty() && name != "default-scheduler"),
+        }
+    }
+
+    pub(super) fn take_volumes(&mut self, pod_name: &str) -> Vec<PodVolume> {
+        let convert = |WirePodVolume { name, field, source }| {
+            let kind = match field.as_str() {
+                "persistentVolumeClaim" => VolumeKind::Claim(source.claim_name),
+                "ephemeral" => VolumeKind::Claim(format!("{pod_name}-{name}")),
+                "csi" => VolumeKind::InlineCsi(source.driver),
+                "emptyDir" | "" => VolumeKind::EmptyDir,
+                "hostPath" => VolumeKind::HostPath(source.path),
+                "secret" | "configMap" | "projected" | "downwardAPI" | "gitRepo" | "image" => VolumeKind::Projected,
+                // A kind that is not known here counts.
+                _ => VolumeKind::Inline(source.into_source(field)),
+            };
+            PodVolume { name, kind }
+        };
+        let mut volumes = Vec::with_capacity(self.volumes.len());
+        volumes.extend(self.volumes.drain(..).map(convert));
+        volumes
+    }
+
+    fn controller_manager_gates(&self) -> Option<String> {
+        let container = self.containers.iter().find(|container| container.name == "kube-controller-manager")?;
+        let mut words =
+            container.command.iter().chain(&container.args).flat_map(|argument| argument.split_whitespace());
+        let mut lists = Vec::new();
+        while let Some(word) = words.next() {
+            lists.extend(if word == "--feature-gates" { words.next() } else { word.strip_prefix("--feature-gates=") });
+        }
+        Some(lists.join(",").replace(['"', '\''], ""))
+    }
+}
+
+fn owner(metadata: &mut Meta) -> Option<Owner> {
+    // Our pods name their Node without making it their controller, so that a plain kubectl drain leaves them alone.
+    let ours = metadata.labels.contains_key(ROLE_LABEL);
+    let owner = std::mem::take(&mut metadata.owner_references)
+        .into_iter()
+        .find(|owner| owner.controller || (ours && owner.kind == "Node"))?;
+    // Other groups have kinds with the built-in names and other behaviour.
+    let imitates =
+        ["DaemonSet", "ReplicaSet", "StatefulSet"].contains(&owner.kind.as_str()) && owner.api_version != "apps/v1";
+    let kind = if imitates {
+        format!("{}.{}", owner.kind, owner.api_version.split('/').next().unwrap_or_default())
+    } else {
+        owner.kind
+    };
+    Some(Owner { kind, name: owner.name, uid: owner.uid })
+}
+
+impl From<WirePod> for Pod {
+    fn from(WirePod { mut metadata, mut spec, status }: WirePod) -> Self {
+        let condition = |kind: &str| status.conditions.iter().find(|condition| condition.r#type == kind);
+        let states = || {
+            status.container_statuses.iter().chain(&status.init_container_statuses).map(|container| &container.state)
+        };
+        let waiting =
+            states().filter_map(|state| Some(state.waiting.as_ref()?.reason.clone())).find(|reason| !reason.is_empty());
+        let unscheduled = condition("PodScheduled")
+            .filter(|condition| condition.status == "False")
+            .map(|condition| condition.message.clone());
+        let rejected = (!status.reason.is_empty()).then(|| format!("{}: {}", status.reason, status.message));
+        let requests = spec.containers.iter().map(|container| container.resources.requests.resources());
+        let is_mirror = metadata.annotations.contains_key("kubernetes.io/config.mirror");
+        Self {
+            owner: owner(&mut metadata),
+            static_uid: is_mirror.then(|| metadata.annotations.remove("kubernetes.io/config.hash").unwrap_or_default()),
+            holds: metadata
+                .annotations
+                .get(HOLDS_ANNOTATION)
+                .iter()
+                .flat_map(|keys| keys.split_whitespace())
+                .map(String::from)
+                .collect(),
+            requests: requests.fold(Resources::default(), |sum, own| Resources {
+                cpu: sum.cpu.saturating_add(own.cpu),
+                memory: sum.memory.saturating_add(own.memory),
+            }),
+            feature_gates: spec.controller_manager_gates(),
+            placement: spec.take_placement(),
+            volumes: spec.take_volumes(&metadata.name),
+            phase: status.phase,
+            ready: condition("Ready").is_some_and(|condition| condition.status == "True"),
+            running: states().any(|state| state.running.is_some()),
+            problem: rejected.or(unscheduled).or(waiting),
+            node: spec.node_name,
+            namespace: metadata.namespace,
+            name: metadata.name,
+            uid: metadata.uid,
+            resource_version: metadata.resource_version,
+            created: metadata.creation_timestamp,
+            deleted: metadata.deletion_timestamp,
+            finalizers: metadata.finalizers,
+            labels: metadata.labels,
+        }
+    }
+}
+
+impl Wire for WirePod {
+    fn into_object(self, _: &str) -> Object {
+        Object::Pod(Box::new(self.into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn quantities_have_their_values() {
+        for (text, value) in
+            [("110", 110.0), ("250m", 0.25), ("1k", 1e3), ("2Gi", 2147483648.0), ("1e3", 1e3), ("3M", 3e6), ("", 0.0)]
+        {
+            assert_eq!(quantity(text), value, "{text}");
+        }
+    }
+
+    #[test]
+    fn only_volumes_known_to_hold_no_data_go_uncounted() {
+        let volumes = json!([
+            {"name": "a", "persistentVolumeClaim": {"claimName": "db"}},
+            {"ephemeral": {"volumeClaimTemplate": {}}, "name": "b"},
+            {"name": "c", "nfs": {"server": "s", "path": "/"}},
+            {"name": "d", "somethingNew": {}},
+            {"name": "e", "csi": {"driver": "x"}},
+            {"name": "f", "secret": {"secretName": "s"}},
+            {"name": "g", "hostPath": {"path": "/"}},
+        ]);
+        let pod: Pod =
+            serde_json::from_value::<WirePod>(json!({"metadata": {"name": "p"}, "spec": {"volumes": volumes}}))
+                .unwrap()
+                .into();
+        assert_eq!(
+            pod.volumes.iter().map(PodVolume::is_counted).collect::<Vec<_>>(),
+            [true, true, true, true, false, false, false]
+        );
+        assert_eq!(pod.volumes[1].kind, VolumeKind::Claim("p-b".into()));
+    }
+
+    #[test]
+    fn no_environment_or_argument_is_kept() {
+        let container = json!({"name": "kube-controller-manager", "env": [{"name": "A", "value": "hunter2"}],
+            "command": ["kcm", "--token=hunter2", "--feature-gates=A=true"], "args": ["--feature-gates", "B=false"]});
+        let wire = json!({"metadata": {"annotations": {"applied": "hunter2"}}, "spec": {"containers": [container]}});
+        let pod: Pod = serde_json::from_value::<WirePod>(wire).unwrap().into();
+        assert_eq!(pod.feature_gates.as_deref(), Some("A=true,B=false"));
+        assert!(!json!(pod).to_string().contains("hunter2"));
+    }
+}

@@ -1,0 +1,149 @@
+//! `repair`: a drain of only those pods whose volumes are damaged.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use super::{Action, Clock, Decision, Flow, Goal, Turn, Wait, evict, reasons};
+use crate::model::finding::{Finding, ObjectRef};
+use crate::model::pod::{Pod, Role};
+use crate::model::record::{Phase, Record};
+use crate::model::rule::Rule;
+use crate::rules::damage::{self, Cure};
+use crate::rules::mends::{self, Mend};
+use crate::rules::pods::Tier;
+use crate::rules::scene::Scene;
+use crate::rules::{fence, inspect};
+
+/// How long an empty directory is left to the kubelet.
+const LEFTOVER_SECONDS: i64 = 3;
+
+fn curable(scene: &Scene) -> Vec<Finding> {
+    let found = damage::find(scene).into_iter();
+    found
+        .filter(|damage| damage.cure != Cure::None && damage.finding.is_blocker())
+        .map(|damage| damage.finding)
+        .collect()
+}
+
+/// The live pods that must go before their volumes can be mended.
+pub(super) fn affected<'a>(scene: &Scene<'a>) -> Vec<&'a Pod> {
+    // The file is written again under a running pod, and an orphan's volume has moved on without it.
+    let needs_eviction = |finding: &Finding| !matches!(finding.rule, Rule::VolumeDataUnreadable | Rule::OrphanedMount);
+    let damaged: Vec<ObjectRef> =
+        curable(scene).into_iter().filter(needs_eviction).filter_map(|finding| finding.object).collect();
+    let is_affected = |pod: &&'a Pod| {
+        damaged.contains(&pod.object()) || scene.volumes_of(pod).any(|volume| damaged.contains(&volume.object()))
+    };
+    scene.pods().filter(|pod| pod.is_live() && pod.static_uid.is_none()).filter(is_affected).collect()
+}
+
+/// They all wait for the fence.
+pub(super) fn to_evict<'a>(turn: Turn<'a>) -> Vec<(Tier, &'a Pod)> {
+    affected(turn.scene).into_iter().map(|pod| (Tier::Tolerant, pod)).collect()
+}
+
+pub(super) fn force_deletions(turn: Turn) -> Vec<Action> {
+    let Turn { scene, .. } = turn;
+    let Some(inventory) =
+        scene.inventory.as_ref().filter(|_| matches!(turn.goal, Goal::Repair { force_delete: true, .. }))
+    else {
+        return Vec::new();
+    };
+    scene
+        .pods()
+        .filter(|pod| mends::can_force_delete(scene, inventory, pod))
+        .map(|pod| Action::ForceDelete(pod.into()))
+        .collect()
+}
+
+/// What forbids the repair. A node with nothing but empty directories is not held for them.
+pub(super) fn inspect(turn: Turn) -> Flow<Vec<Finding>> {
+    let Turn { scene, spec, .. } = turn;
+    if scene.inventory.is_none() {
+        return Continue(vec![scene.unreachable()]);
+    }
+    if curable(scene).is_empty() && force_deletions(turn).is_empty() {
+        let tidy = leftovers(turn, Phase::Inspect)?;
+        return Break(
+            Decision::done(Phase::Inspect, if tidy.is_empty() { "nothing mended" } else { "mended" }).after(tidy),
+        );
+    }
+    let evicted = to_evict(turn);
+    let mut found: Vec<Finding> = inspect::not_ready(scene).into_iter().collect();
+    found.extend(evicted.iter().flat_map(|(_, pod)| inspect::eviction_findings(scene, spec, pod)));
+    let concerns = |finding: &Finding| {
+        finding.object.as_ref().is_some_and(|object| {
+            *object == scene.node.object()
+                || evicted.iter().any(|(_, pod)| {
+                    *object == pod.object()
+                        || scene.cluster.workload_of(pod).is_some_and(|owner| *object == owner.object())
+                })
+        })
+    };
+    found.extend(fence::obstacles(scene, &evicted).into_iter().filter(concerns));
+    Continue(found)
+}
+
+fn leftovers(turn: Turn, phase: Phase) -> Flow<Vec<Action>> {
+    let mends: Vec<Mend> =
+        turn.scene.inventory.iter().flat_map(|inventory| mends::leftovers(turn.scene, inventory)).collect();
+    if mends.iter().any(|mend| turn.recent.idle_seconds(mend.path().as_str()) < LEFTOVER_SECONDS) {
+        let wait = Wait::new(Clock::Unmount, turn.spec.timeouts.unmount, "the kubelet to remove its own directories");
+        return Break(Decision::wait(phase, wait.on_host()));
+    }
+    Continue((!mends.is_empty()).then_some(Action::Tidy(mends)).into_iter().collect())
+}
+
+pub(super) fn proceed(turn: Turn, record: &Record) -> Flow<Decision> {
+    let Turn { scene, spec, .. } = turn;
+    if turn.recent.looked.is_none() {
+        return Break(turn.gathering(record.phase, Action::Look));
+    }
+    evict::pass(turn, record, true)?;
+    let unfinished = unfinished(scene);
+    if !unfinished.is_empty() {
+        let wait = Wait::new(Clock::Unmount, spec.timeouts.unmount, reasons(&unfinished));
+        return Break(Decision::wait(Phase::Verify, wait.on_host().reporting(unfinished)));
+    }
+    let mut actions = leftovers(turn, Phase::Verify)?;
+    if matches!(turn.goal, Goal::Repair { keep_hold: true, .. }) {
+        return Continue(Decision::done(Phase::Verify, "mended, and still held").after(actions));
+    }
+    actions.push(Action::Write(record.in_phase(Phase::Release, scene.now)));
+    Continue(Decision::act(Phase::Release, actions))
+}
+
+/// What we, the kubelet or the controller manager have still to do.
+fn unfinished(scene: &Scene) -> Vec<Finding> {
+    if !scene.host().is_some_and(|host| host.steady) {
+        return vec![scene.unreachable()];
+    }
+    let mut found = curable(scene);
+    let is_held = |name: &str| scene.mounts().iter().any(|mount| mount.is_volume(name) && !mount.holders.is_empty());
+    let leaving = |pod: &&Pod| {
+        pod.is_terminating()
+            && pod.finalizers.is_empty()
+            && pod.has_counted_volume()
+            && pod.role() != Some(Role::Anchor)
+    };
+    for pod in scene.pods().filter(leaving).filter(|pod| !scene.volumes_of(pod).any(|volume| is_held(volume.name))) {
+        found.push(
+            Finding::blocker(Rule::PodTerminating, format!("{} still terminating", pod.object())).about(pod.object()),
+        );
+    }
+    let attachments =
+        scene.cluster.attachments.of(&scene.node.name).filter(|attachment| attachment.detach_error.is_none());
+    for name in
+        attachments.map(|attachment| attachment.volume.as_str()).filter(|name| !name.is_empty() && !is_held(name))
+    {
+        if scene.users_of(name).next().is_none() {
+            found.push(
+                Finding::blocker(Rule::VolumeAttached, format!("pv/{name} still attached")).about(ObjectRef::new(
+                    "PersistentVolume",
+                    "",
+                    name,
+                )),
+            );
+        }
+    }
+    found
+}

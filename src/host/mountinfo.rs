@@ -1,0 +1,83 @@
+//! Parses `/proc/PID/mountinfo` as bytes; see proc_pid_mountinfo(5).
+
+use super::HostError;
+use super::frame::{lines, number};
+use crate::model::host::{HostPath, Mount, unescape_octal};
+
+/// One bad line fails the table: skipping it could hide a volume.
+pub fn parse(table: &[u8]) -> Result<Vec<Mount>, HostError> {
+    if !table.is_empty() && !table.ends_with(b"\n") {
+        return Err(HostError::garbled("mount table"));
+    }
+    lines(table).map(|line| parse_line(line).ok_or_else(|| HostError::garbled("mount table"))).collect()
+}
+
+fn parse_line(line: &[u8]) -> Option<Mount> {
+    let mut fields = line.split(|&byte| byte == b' ');
+    let (_id, _parent): (u64, u64) = (number(fields.next()?)?, number(fields.next()?)?);
+    let mut device = fields.next()?.split(|&byte| byte == b':');
+    let device = (number(device.next()?)?, number(device.next()?)?);
+    let (root, point, _options) = (path(fields.next()?), path(fields.next()?), fields.next()?);
+    let mut propagated = false;
+    for tag in fields.by_ref().take_while(|&field| field != b"-") {
+        propagated |= tag.starts_with(b"shared:") || tag.starts_with(b"master:");
+    }
+    // The source and the options are not kept: a network file system may carry credentials in them.
+    let (file_system, _source, _options) = (fields.next()?, fields.next()?, fields.next()?);
+    let file_system = String::from_utf8_lossy(file_system).into_owned();
+    point.as_str().starts_with('/').then_some(Mount { device, root, point, file_system, propagated })
+}
+
+fn path(field: &[u8]) -> HostPath {
+    let field = field.strip_suffix(b"//deleted").unwrap_or(field);
+    if field.contains(&b'\\') { HostPath::from_bytes(&unescape_octal(field)) } else { HostPath::from_bytes(field) }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn as_the_kernel_writes(path: &[u8]) -> Vec<u8> {
+        let escape =
+            |&byte: &u8| if b" \t\n\\".contains(&byte) { format!("\\{byte:03o}").into_bytes() } else { vec![byte] };
+        path.iter().flat_map(escape).collect()
+    }
+
+    #[test]
+    fn a_line_gives_its_fields() {
+        let table =
+            b"36 35 7:3 /a//deleted /mnt/x\\040y rw shared:1 master:2 - ext4  rw\n1 0 0:5 / / rw - tmpfs t rw\n";
+        let mounts = parse(table).unwrap();
+        let first = Mount {
+            device: (7, 3),
+            root: "/a".into(),
+            point: "/mnt/x y".into(),
+            file_system: "ext4".into(),
+            propagated: true,
+        };
+        assert_eq!((&mounts[0], mounts[1].propagated), (&first, false));
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(512))]
+
+        #[test]
+        fn any_mount_point_is_read_back(name in prop::collection::vec(1..=255_u8, 0..40)) {
+            let point = [b"/", name.as_slice()].concat();
+            let line = [b"1 2 3:4 / ", as_the_kernel_writes(&point).as_slice(), b" rw - ext4 /dev/a rw\n"].concat();
+            prop_assert_eq!(parse(&line).unwrap()[0].point.to_bytes(), point);
+            for cut in 1..line.len() {
+                prop_assert!(parse(&line[..cut]).is_err());
+            }
+        }
+
+        #[test]
+        fn no_line_is_ever_skipped(table in r"([0-9: /a\\-]{0,30}\n){0,4}") {
+            if let Ok(mounts) = parse(table.as_bytes()) {
+                prop_assert_eq!(mounts.len(), lines(table.as_bytes()).count());
+            }
+        }
+    }
+}

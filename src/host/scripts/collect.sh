@@ -1,0 +1,199 @@
+#!/bin/sh
+# Reads a node and changes nothing. Every judgement is made on the operator's side.
+#   collect.sh MARK survey [JOURNAL]
+#   collect.sh MARK layout CONFIG BINARY ROOT...    in the kubelet's mount namespace
+#   collect.sh MARK look [KIND PATH]...             in the kubelet's mount namespace
+# Only a disposable process ever touches a mount point, since a dead mount hangs whatever does.
+set -u
+export LC_ALL=C PATH="$PATH:/usr/sbin:/usr/bin:/sbin:/bin"
+mark=$1
+
+# section TITLE COMMAND...: the command's output and status, between marks that no path can contain.
+section() {
+    printf '%s begin %s\n' "$mark" "$1"
+    shift
+    "$@" 2>&1
+    status=$?
+    printf '\n%s status %s\n' "$mark" "$status"
+    return "$status"
+}
+
+identity() {
+    id -u && uname -n && cat /proc/sys/kernel/random/boot_id /proc/uptime && date +%s.%N &&
+        readlink /proc/1/ns/mnt && readlink /proc/self/ns/mnt || return
+    if [ -e /sys/fs/cgroup/cgroup.controllers ]; then echo 2; else echo 1; fi
+    cat /proc/sys/fs/mount-max 2>/dev/null || echo 0
+    cat /etc/machine-id /var/lib/dbus/machine-id 2>/dev/null || :
+}
+
+# Processes come and go, so grep's status says nothing here. The reader insists on seeing PID 1.
+every_process() { grep -sH '' /proc/[0-9]*/"$1" || :; }
+
+# One line for each view of the mounts (a namespace and a root in it): the namespace, then the threads that have it.
+views() {
+    printf '%s\n' /proc/[0-9]*/root /proc/[0-9]*/task/[0-9]*/ns/mnt | xargs ls -lnq 2>/dev/null | awk '
+        { line = substr($0, index($0, "/proc/")); split(line, word, " "); split(word[1], part, "/") }
+        part[4] == "root" { root[part[3]] = substr(line, length(word[1]) + 1); next }
+        { n++; pid[n] = part[3]; task[n] = part[3] "/task/" part[5]; ns[n] = word[3]; gsub(/[^0-9]/, "", ns[n]) }
+        END {
+            for (i = 1; i <= n; i++) {
+                view = ns[i] == "" ? task[i] : ns[i] root[pid[i]]
+                if (!(view in tasks)) tasks[view] = ns[i] == "" ? 0 : ns[i]
+                if (!seen[view, pid[i]]++) tasks[view] = tasks[view] " " task[i]
+            }
+            for (view in tasks) print tasks[view]
+        }'
+}
+
+tables() {
+    views | while read -r namespace tasks; do
+        for task in $tasks; do
+            section "table $namespace ${task%%/*}" cat "/proc/$task/mountinfo" && break
+        done
+    done
+    # A namespace outlives its last process while it is bind-mounted somewhere.
+    grep ' mnt:\[' /proc/1/mountinfo | while read -r _ _ _ namespace point _; do
+        section "pinned $namespace" nsenter --mount="$(printf %b "$point")" cat /proc/self/mountinfo
+    done
+}
+
+open_paths() {
+    # shellcheck disable=SC2012 # find would follow the links
+    ls -lnq /proc/[0-9]*/cwd /proc/[0-9]*/root /proc/[0-9]*/exe /proc/[0-9]*/fd 2>/dev/null | awk '
+        match($0, /\/proc\/[0-9]+\/(cwd |root |exe |fd:$)/) && !index(substr($0, 1, RSTART), " -> ") {
+            split(substr($0, RSTART), part, "/"); pid = part[3]; processes++
+        }
+        / -> \/.*\/(kubernetes\.io|volumes\/|volume-subpaths\/)/ { print pid, substr($0, index($0, " -> ") + 4) }
+        END { exit !processes }' || return
+    timeout 5 grep -sHE '/(kubernetes\.io|volumes/|volume-subpaths/)' /proc/[0-9]*/maps |
+        sed 's|^/proc/\([0-9]*\)/maps:[^/]*|\1 |'
+}
+
+devices() {
+    for file in /sys/block/loop*/loop/backing_file; do
+        { read -r backing <"$file"; } 2>/dev/null || continue
+        name=${file#/sys/block/}
+        printf 'loop\0%s\0%s\0' "${name%%/*}" "$backing"
+    done
+    for device in /sys/bus/rbd/devices/*; do
+        { read -r pool <"$device/pool" && read -r image <"$device/name"; } 2>/dev/null || continue
+        printf 'rbd\0%s\0%s\0' "$pool/$image" "$(stat -c %t:%T "/dev/rbd${device##*/}" 2>/dev/null)"
+    done
+}
+
+kubelet() {
+    readlink "$1/ns/mnt" && readlink "$1/cwd" && readlink "$1/exe" && stat -L -c %d:%i "$1/exe" && cat "$1/cmdline"
+}
+
+# The process is asked about before the exit status, so that a step that ends in between is not taken for lost.
+step() {
+    if { read -r pid ticks <"$1/pid"; } 2>/dev/null; then
+        if [ "$(sed 's/.*) //' "/proc/$pid/stat" 2>/dev/null | cut -d ' ' -f 20)" = "$ticks" ]; then echo alive; else echo dead; fi
+    else
+        echo unstarted
+    fi
+    cat "$1/exit" 2>/dev/null || echo none
+    cat "$1/started" 2>/dev/null || stat -c %Y "$1"
+    tail -c 2000 "$1/log" 2>/dev/null || :
+}
+
+journal() {
+    visit=0
+    while [ -d "$1/$((visit + 1))" ]; do visit=$((visit + 1)); done
+    section journal echo "$visit" "$(cat "$1/$visit/closed" 2>/dev/null)"
+    for entry in "$1/$visit"/*; do
+        [ ! -d "$entry" ] || section "step ${entry##*/}" step "$entry"
+    done
+}
+
+survey() {
+    section identity identity || return 0
+    tables
+    section processes every_process stat
+    section cgroups every_process cgroup
+    section open open_paths
+    section devices devices
+    grep -slxE 'kubelet|kubelite|hyperkube|k3s(-server|-agent)?' /proc/[0-9]*/comm | while read -r file; do
+        process=${file%/comm}
+        section "kubelet ${process#/proc/}" kubelet "$process"
+    done
+    [ -z "${1-}" ] || journal "/var/lib/unmoor/$1"
+}
+
+# Each pattern ends in `*`, so the shell reads a mount point's name from its parent and never enters it.
+directories() {
+    printf '%s\0' pods/* pods/*/volumes/*/* pods/*/volumeDevices/*/* pods/*/volumes/kubernetes.io~csi/*/* \
+        plugins/kubernetes.io/csi/*/* plugins/kubernetes.io/csi/*/*/* plugins/kubernetes.io/*/mounts/*
+}
+
+volume_data() {
+    for directory in pods/*/volumes/kubernetes.io~csi/* plugins/kubernetes.io/csi/*/*; do
+        [ -f "$directory/vol_data.json" ] || continue
+        printf '%s\0' "$directory"
+        { while read -r line || [ -n "$line" ]; do printf %s "$line"; done <"$directory/vol_data.json"; } 2>/dev/null
+        printf '\0'
+    done
+}
+
+enter_root() {
+    for root in "$@"; do
+        [ ! -d "$root/pods" ] || { cd -P "$root" && printf %s "$PWD" && return; }
+    done
+    return 1
+}
+
+config() { readlink -f "$1" && stat -L -c %Y "$1" && head -c 1048576 "$1"; }
+
+layout() {
+    [ -z "$1" ] || section config config "$1"
+    [ -z "$2" ] || section binary stat -L -c %d:%i "$2"
+    shift 2
+    section root enter_root "$@" || return 0
+    section directories directories
+    section volume-data volume_data
+}
+
+has_files() {
+    [ ! -L "$1" ] || return
+    for file in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+        if [ -e "$file" ] || [ -L "$file" ]; then return; fi
+    done
+    return 1
+}
+
+# Prints the position of each question whose answer is yes.
+answers() {
+    position=0 probes=
+    while [ $# -gt 1 ]; do
+        case $1 in
+        has-files) ! has_files "$2" || echo "$position" ;;
+        exists) [ ! -e "$2" ] || echo "$position" ;;
+        unresponsive)
+            stat -f "$2" </dev/null >/dev/null 2>&1 &
+            probes="$probes $position:$!"
+            ;;
+        esac
+        position=$((position + 1))
+        shift 2
+    done
+    patience=60
+    for probe in $probes; do
+        while [ "$patience" -gt 0 ] && kill -0 "${probe#*:}" 2>/dev/null; do
+            sleep 0.05
+            patience=$((patience - 1))
+        done
+        if kill -9 "${probe#*:}" 2>/dev/null || ! wait "${probe#*:}"; then echo "${probe%:*}"; fi
+    done 2>/dev/null
+}
+
+look() {
+    section answers answers "$@"
+    section table-digest sha256sum /proc/self/mountinfo
+}
+
+operation=$2
+shift 2
+case $operation in
+survey | layout | look) "$operation" "$@" ;;
+*) exit 2 ;;
+esac

@@ -1,0 +1,166 @@
+#!/bin/sh
+# Runs a plan's steps at most once each, and keeps their journal in /var/lib/unmoor/JOURNAL/VISIT.
+#   step.sh JOURNAL/VISIT start ENTRY ENVIRONMENT SCRIPT [guard ALLOWED]
+#   step.sh JOURNAL/VISIT claim ENTRY [guard ALLOWED]     for a step that runs on the operator's side
+#   step.sh JOURNAL/VISIT finish ENTRY STATUS LOG
+#   step.sh JOURNAL/VISIT retire ENTRY...                 lets steps run again
+#   step.sh JOURNAL/VISIT close WORD
+#   step.sh JOURNAL/VISIT watch SECONDS HEALTH-CHECK ALLOWED ENVIRONMENT [ENTRY SCRIPT]...
+# Status 10: already claimed. Status 11: the guard found a volume, or could not look.
+set -u
+export LC_ALL=C PATH="$PATH:/usr/sbin:/usr/bin:/sbin:/bin"
+umask 077
+visit=/var/lib/unmoor/$1
+
+# Reads mount tables and prints a counted volume's path. $1 lists the pod volumes that are known not to count.
+find_volume() {
+    ALLOWED=" $1 " awk '
+        function uid(text) { return text ~ /^[0-9a-fA-F-]+$/ && length(text) >= 32 && length(text) <= 36 }
+        function counted(key) { return !index(ENVIRON["ALLOWED"], " " key " ") }
+        function volume(path,    n, p, i) {
+            n = split(path, p, "/")
+            for (i = 2; i + 2 <= n; i++) {
+                if (p[i - 1] == "pods" || uid(p[i])) {
+                    if (p[i + 1] == "volume-subpaths") return counted(p[i] "/" p[i + 1] "/" p[i + 2])
+                    if (p[i + 1] == "volumes" && p[i + 2] ~ /~/ && i + 3 <= n)
+                        return p[i + 2] !~ /^kubernetes\.io~(secret|configmap|projected|downward-api|empty-dir|git-repo|host-path)$/ &&
+                            counted(p[i] "/volumes/" p[i + 2] "/" p[i + 3])
+                }
+                if (p[i] == "kubernetes.io~local-volume" && p[i + 1] == "volumeDevices") return i + 3 <= n
+                if (p[i] != "kubernetes.io") continue
+                if (p[i + 1] == "csi") return i + 3 + (p[i + 2] == "volumeDevices") <= n
+                if (p[i + 2] == "mounts" || p[i + 2] == "volumeDevices") return i + 3 <= n
+                if (p[i - 1] == "plugins") return 1
+            }
+            return 0
+        }
+        $0 == "complete" { complete = 1; next }
+        volume($5) { print "still mounted: " $5; found = 1; exit }
+        END { if (!found && !complete) print "the mount tables could not be read"; exit found || !complete }'
+}
+
+every_table() {
+    cat /proc/1/mountinfo || return
+    seen=
+    for process in /proc/[0-9]*; do
+        namespace=$(readlink "$process/ns/mnt" 2>/dev/null) || continue
+        case $seen in *"$namespace"*) continue ;; esac
+        if cat "$process/mountinfo" 2>/dev/null; then
+            seen="$seen $namespace"
+        elif readlink "$process/ns/mnt" >/dev/null 2>&1; then
+            return 1
+        fi
+    done
+    echo complete
+}
+
+claim() {
+    entry=$visit/$1
+    mkdir -p "$visit" || return
+    [ ! -e "$visit/closed" ] && [ ! -e "$entry" ] || return 10
+    [ "${2-}" != guard ] || every_table | find_volume "$3" || return 11
+    mkdir "$entry" || return
+    echo "$(date +%s) $(cat /proc/sys/kernel/random/boot_id)" >"$entry/started" || return
+    sync "$entry/started" "$entry" "$visit" 2>/dev/null || :
+}
+
+# What runs detached. It must leave a pod's cgroup, or it would die with that pod.
+launcher() {
+    cat <<'END'
+entry=${0%/*}
+cd /
+if [ ! -d /run/systemd/system ]; then
+    while IFS=: read -r _ controllers path; do
+        for base in "/sys/fs/cgroup/${controllers#name=}" "/sys/fs/cgroup/${controllers:-unified}"; do
+            for procs in "$base$path/cgroup.procs" "$base/cgroup.procs"; do
+                [ -f "$procs" ] && echo $$ >"$procs" && continue 3
+            done
+        done
+    done </proc/1/cgroup 2>/dev/null
+fi
+echo "$$ $(sed 's/.*) //' /proc/$$/stat | cut -d ' ' -f 20)" >"$entry/pid.new" && mv "$entry/pid.new" "$entry/pid"
+(
+    umask 022
+    set -a
+    HOME=/root PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/snap/bin:/opt/bin
+    . "$entry/environment"
+    exec sh -eu "$entry/script"
+) </dev/null >"$entry/log" 2>&1
+echo $? >"$entry/exit.new"
+sync "$entry/exit.new" 2>/dev/null
+mv "$entry/exit.new" "$entry/exit"
+END
+}
+
+start() {
+    claim "$1" "${4-}" "${5-}" || return
+    printf '%s\n' "$2" >"$entry/environment" && printf '%s\n' "$3" >"$entry/script" && launcher >"$entry/launch" || return
+    if [ -d /run/systemd/system ]; then
+        systemd-run --quiet --description="unmoor $1" --property=KillMode=process /bin/sh "$entry/launch" || return
+    else
+        setsid env -i PATH="$PATH" /bin/sh "$entry/launch" </dev/null >/dev/null 2>&1 &
+    fi
+    patience=500
+    until [ -e "$entry/pid" ] || [ "$patience" -eq 0 ]; do
+        sleep 0.01
+        patience=$((patience - 1))
+    done
+}
+
+finish() {
+    printf %s "$3" >"$visit/$1/log" && echo "$2" >"$visit/$1/exit.new" && mv "$visit/$1/exit.new" "$visit/$1/exit"
+}
+
+retire() {
+    mkdir -p "$visit/.retired" || return
+    for name in "$@"; do
+        mv "$visit/$name" "$(mktemp -d "$visit/.retired/XXXXXX")" || return
+    done
+}
+
+close() {
+    mkdir -p "$visit" && echo "$1" >"$visit/closed.new" && mv "$visit/closed.new" "$visit/closed"
+}
+
+runs() {
+    [ ! -e "$1/exit" ] || return
+    { read -r pid _ <"$1/pid"; } 2>/dev/null || return 0
+    [ -d "/proc/$pid" ]
+}
+
+# True once an upgrade step has been started and none is running.
+is_between_steps() {
+    for step in "$visit"/upgrade-*; do
+        [ -d "$step" ] && ! runs "$step" || return
+    done
+}
+
+# Starts the rollback steps once the kubelet has been unhealthy for $1 seconds on end. Closing the visit ends it.
+watch() {
+    seconds=$1 health_check=$2 allowed=$3 environment=$4
+    shift 4
+    healthy=$(date +%s)
+    while [ $(($(date +%s) - healthy)) -lt "$seconds" ]; do
+        sleep 1
+        [ -d "$visit" ] && [ ! -e "$visit/closed" ] || return 0
+        if ! is_between_steps || timeout 10 sh -c "$health_check" >/dev/null 2>&1; then healthy=$(date +%s); fi
+    done
+    while [ $# -gt 1 ]; do
+        start "$1" "$environment" "$2" guard "$allowed"
+        case $? in
+        0) ;;
+        11) sleep 5 && continue ;;
+        *) return 1 ;;
+        esac
+        while runs "$visit/$1"; do sleep 1; done
+        [ "$(cat "$visit/$1/exit")" = 0 ] || return 1
+        shift 2
+    done
+}
+
+operation=$2
+shift 2
+case $operation in
+start | claim | finish | retire | close | watch | find_volume) "$operation" "$@" ;;
+*) exit 2 ;;
+esac

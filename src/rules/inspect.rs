@@ -1,0 +1,117 @@
+//! Everything that would stop work on one node, found before it is touched.
+
+use super::damage::{self, Cure, Damage};
+use super::pods::{self, Tier};
+use super::scene::Scene;
+use super::{change, fence, providers, target, waivers};
+use crate::model::finding::{Finding, Severity};
+use crate::model::node::Node;
+use crate::model::pod::Pod;
+use crate::model::rule::Rule;
+use crate::model::text::quote;
+use crate::plan::Spec;
+
+/// What stands in the way of a drain.
+pub fn for_drain(scene: &Scene, spec: &Spec) -> Vec<Finding> {
+    if let Some(unsupported) = unsupported(scene.node) {
+        return vec![unsupported];
+    }
+    let evicted = pods::to_evict(scene, &spec.drain, None);
+    let mut found: Vec<Finding> = not_ready(scene).into_iter().collect();
+    found.extend(damage::find(scene).into_iter().map(|damage| unless_cured(damage, spec.repair.stale_mounts)));
+    found.extend(evicted.iter().flat_map(|(_, pod)| eviction_findings(scene, spec, pod)));
+    found.extend(scene.pods().filter_map(|pod| pods::static_volume(scene, pod)));
+    found.extend(fence::obstacles(scene, &evicted));
+    let leaving_providers: Vec<&Pod> =
+        evicted.iter().filter(|(tier, _)| *tier == Tier::Provider).map(|&(_, pod)| pod).collect();
+    found.extend(providers::in_cycle(scene, &spec.drain, leaving_providers).into_iter().map(|pod| {
+        Finding::blocker(
+            Rule::ProviderCycle,
+            format!("{} serves volumes that it, or a provider that it needs, depends on", pod.object()),
+        )
+        .on(&scene.node.name)
+        .about(pod.object())
+        .remedy("Move one of these pods by hand, or put its volume on other storage.")
+    }));
+    tidy(found, spec)
+}
+
+/// What stands in the way of a drain and of the plan's change.
+pub fn for_apply(scene: &Scene, spec: &Spec) -> Vec<Finding> {
+    let mut found = Vec::new();
+    if unsupported(scene.node).is_none() && !target::is_reached(scene, &spec.target) {
+        found = change::check(&spec.target, spec.steps_for(scene.node), scene.cluster, scene.node, scene.host());
+    }
+    if scene.cluster.nodes.len() == 1 {
+        found.push(
+            Finding::blocker(
+                Rule::SingleNodeCluster,
+                "this is the cluster's only node, so every workload is down until it returns",
+            )
+            .on(&scene.node.name)
+            .about(scene.node.object())
+            .remedy("To accept that, add to the plan: accept: [{rule: single-node-cluster, reason: ...}]"),
+        );
+    }
+    [for_drain(scene, spec), tidy(found, spec)].concat()
+}
+
+/// Whether `apply` has anything to do here.
+pub fn needs_visit(scene: &Scene, spec: &Spec) -> bool {
+    !target::is_reached(scene, &spec.target) || (spec.repair.stale_mounts && target::has_stale_mounts(scene))
+}
+
+pub fn eviction_findings<'a>(scene: &Scene<'a>, spec: &Spec, pod: &'a Pod) -> Vec<Finding> {
+    let mut found = pods::objections(scene, &spec.drain, pod);
+    found.extend(pods::budget_finding(scene, pod));
+    waivers::apply(&spec.accept, &mut found);
+    found
+}
+
+pub fn unsupported(node: &Node) -> Option<Finding> {
+    let is_virtual = node.labels.get("type").is_some_and(|kind| kind == "virtual-kubelet")
+        || node.labels.get("eks.amazonaws.com/compute-type").is_some_and(|kind| kind == "fargate")
+        || node.taints.iter().any(|taint| taint.key == "virtual-kubelet.io/provider");
+    let what = match node.operating_system.as_str() {
+        _ if is_virtual => "is a virtual kubelet".to_owned(),
+        "linux" | "" => return None,
+        other => format!("runs {other}"),
+    };
+    let finding =
+        Finding::blocker(Rule::UnsupportedNode, format!("the node {what}; unmoor works on Linux machines only"));
+    Some(
+        finding
+            .on(&node.name)
+            .about(node.object())
+            .remedy("Leave it out of the plan's nodes, for instance with the selector kubernetes.io/os=linux."),
+    )
+}
+
+pub fn not_ready(scene: &Scene) -> Option<Finding> {
+    let node = scene.node;
+    (!node.ready).then(|| {
+        Finding::blocker(
+            Rule::NodeNotReady,
+            "the node is not Ready, so its pods cannot stop and its volumes cannot be unmounted",
+        )
+        .on(&node.name)
+        .about(node.object())
+        .remedy(format!("Bring it back, or leave it out of the plan: kubectl describe node {}", quote(&node.name)))
+    })
+}
+
+/// Damage that the drain itself ends does not stop it.
+fn unless_cured(Damage { mut finding, cure }: Damage, may_mend: bool) -> Finding {
+    if finding.is_blocker() && (cure == Cure::Eviction || (cure == Cure::Mend && may_mend)) {
+        finding.severity = Severity::Warning;
+        finding.remedy = "Nothing: the drain mends this.".into();
+    }
+    finding
+}
+
+fn tidy(mut found: Vec<Finding>, spec: &Spec) -> Vec<Finding> {
+    waivers::apply(&spec.accept, &mut found);
+    found.sort();
+    found.dedup();
+    found
+}

@@ -1,0 +1,235 @@
+//! What can safely be done about damage on a host.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
+use super::inventory::{Inventory, Stale, VolumeMount};
+use super::scene::Scene;
+use super::volumes::Volume;
+use crate::model::host::HostPath;
+use crate::model::pod::Pod;
+use crate::model::text::{digest, quote};
+use crate::upstream::paths::{Located, Place, locate};
+use crate::upstream::releases::stages_by_handle;
+
+/// How long past its grace period a Terminating pod counts as stuck.
+const OVERDUE_SECONDS: i64 = 30;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Mend {
+    /// One plain unmount.
+    Unmount(HostPath),
+    RemoveEmpty(HostPath),
+    /// A CSI volume's empty mount point, its `vol_data.json`, and then their directory.
+    RemoveCsi(HostPath),
+    Restore {
+        directory: HostPath,
+        json: String,
+    },
+}
+
+impl Mend {
+    pub fn path(&self) -> &HostPath {
+        match self {
+            Self::Unmount(path)
+            | Self::RemoveEmpty(path)
+            | Self::RemoveCsi(path)
+            | Self::Restore { directory: path, .. } => path,
+        }
+    }
+
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Unmount(path) => format!("unmount {path}"),
+            Self::RemoveEmpty(path) | Self::RemoveCsi(path) => format!("remove the empty {path}"),
+            Self::Restore { directory, .. } => format!("write {directory}/vol_data.json"),
+        }
+    }
+}
+
+pub fn repair_command(scene: &Scene) -> String {
+    format!("unmoor repair {}", quote(&scene.node.name))
+}
+
+pub fn is_overdue(scene: &Scene, pod: &Pod) -> bool {
+    pod.deleted.is_some_and(|deadline| scene.now.duration_since(deadline).as_secs() >= OVERDUE_SECONDS)
+}
+
+/// Whether the mount can be unmounted by hand once its own pods have stopped.
+pub fn can_unmount(inventory: &Inventory, mount: &VolumeMount) -> bool {
+    let same_data = |other: &&VolumeMount| other.mount.device == mount.mount.device;
+    let dead = |path: &HostPath| inventory.mounts.iter().filter(same_data).any(|other| other.path() == path);
+    // A raw block device is locked by a loop device, which is not ours to detach.
+    !matches!(mount.at.place, Place::Block { .. })
+        && mount.holders.is_empty()
+        && mount.path().is_at_or_below(&inventory.host.root)
+        && !inventory.host.unresponsive.iter().any(dead)
+}
+
+/// Unmounts the stale mounts that `is_due` picks and that nothing uses, and removes what they leave.
+pub fn unmounts(inventory: &Inventory, is_due: impl Fn(&VolumeMount) -> bool) -> Vec<Mend> {
+    let mut chosen: Vec<&VolumeMount> =
+        inventory.mounts.iter().filter(|mount| mount.stale.is_some() && is_due(mount)).collect();
+    chosen.retain(|mount| can_unmount(inventory, mount));
+    // A shared mount waits for every pod mount of its data, and each waits for whatever else has that data.
+    let picked: HashSet<&HostPath> = chosen.iter().map(|mount| mount.path()).collect();
+    let staying = || inventory.mounts.iter().filter(|mount| !picked.contains(mount.path()));
+    let published: HashSet<_> =
+        staying().filter(|mount| mount.at.place.pod().is_some()).map(|mount| mount.mount.device).collect();
+    let held = inventory.mounts.iter().filter(|mount| !mount.holders.is_empty()).map(|mount| mount.mount.device);
+    let held: HashSet<_> =
+        held.chain(inventory.strays.iter().filter(|stray| !stray.copy).map(|stray| stray.mount.device)).collect();
+    chosen.retain(|mount| {
+        !held.contains(&mount.mount.device)
+            && (mount.at.place.pod().is_some() || !published.contains(&mount.mount.device))
+    });
+
+    chosen.sort_by_key(|mount| unmount_order(mount));
+    let unmounts =
+        chosen.iter().flat_map(|mount| std::iter::repeat_n(Mend::Unmount(mount.path().clone()), mount.stacked));
+    // An in-tree directory left in a pod would keep the pod Terminating. Others are removed once seen to be empty.
+    let in_tree = chosen.iter().filter(|mount| mount.stale == Some(Stale::PreMigration));
+    unmounts.chain(in_tree.filter_map(|mount| removal(mount.path(), &mount.at))).collect()
+}
+
+/// SubPaths, then pod mounts, then shared ones; within each, the deepest first.
+pub fn unmount_order(mount: &VolumeMount) -> (u8, Reverse<usize>) {
+    let rank = match mount.at.place {
+        Place::SubPath { .. } => 0,
+        Place::Pod { .. } => 1,
+        _ => 2,
+    };
+    (rank, Reverse(mount.path().as_str().len()))
+}
+
+fn removal(path: &HostPath, at: &Located) -> Option<Mend> {
+    let directory = path.prefix(at.end);
+    match at.place {
+        Place::Pod { plugin: "csi", .. } | Place::LegacyStaging { .. } | Place::Staging { .. } => {
+            Some(Mend::RemoveCsi(directory))
+        }
+        Place::Pod { .. } | Place::Global { .. } => Some(Mend::RemoveEmpty(directory)),
+        Place::SubPath { .. } | Place::Block { .. } => None,
+    }
+}
+
+/// Empty volume directories that no kubelet will come back to.
+pub fn leftovers(scene: &Scene, inventory: &Inventory) -> Vec<Mend> {
+    let host = inventory.host;
+    let mounted: HashSet<&str> = inventory.mounts.iter().map(|mount| mount.at.key).collect();
+    let occupied: HashSet<&str> = host.occupied.iter().filter_map(|path| Some(locate(path.as_str())?.key)).collect();
+    let known = ["/mount", "/globalmount", "/vol_data.json", ""];
+    let listed = || host.directories.iter().filter_map(|path| Some((path, locate(path.as_str())?)));
+    let cluttered: HashSet<&str> =
+        listed().filter(|(path, at)| !known.contains(&&path.as_str()[at.end..])).map(|(_, at)| at.key).collect();
+    // A pod that is starting has its directories before it has its mounts.
+    let settled = scene.pods().all(|pod| !pod.has_counted_volume() || pod.running);
+    let wanted = |digest_of_handle: &str| {
+        let handles =
+            inventory.data.iter().filter(|(key, _)| key.contains("/volumes/")).map(|(_, data)| &data.volume_handle);
+        handles.map(digest).any(|own| own == digest_of_handle)
+    };
+    let is_left = |at: &Located| match at.place {
+        Place::LegacyStaging { .. } => scene.node.version().is_some_and(stages_by_handle),
+        Place::Staging { handle_digest, .. } => {
+            let handle = inventory.data.get(at.key).map(|data| &data.volume_handle);
+            let in_use =
+                handle.is_some_and(|handle| scene.node.volumes_in_use.iter().any(|name| name.ends_with(handle)));
+            settled && !wanted(handle_digest) && !in_use
+        }
+        Place::Pod { uid, .. } => {
+            !at.place.is_uncounted() && !inventory.pods.contains_key(uid) && !inventory.running.contains(uid)
+        }
+        _ => false,
+    };
+    listed()
+        .filter(|(path, at)| host.steady && path.as_str().len() == at.end && !inventory.uncounted.contains(at.key))
+        .filter(|(_, at)| ![&mounted, &occupied, &cluttered].iter().any(|set| set.contains(at.key)) && is_left(at))
+        .filter_map(|(path, at)| removal(path, &at))
+        .collect()
+}
+
+/// A pod's CSI directory whose `vol_data.json` is missing, empty or corrupt.
+pub struct Unreadable<'a> {
+    pub pod: Option<&'a Pod>,
+    pub directory: HostPath,
+    /// None if the PersistentVolume does not tell what the file held.
+    pub restore: Option<Mend>,
+}
+
+pub fn unreadable<'a>(scene: &Scene<'a>, inventory: &Inventory<'a>) -> Vec<Unreadable<'a>> {
+    let mut found = Vec::new();
+    let mut add = |pod: Option<&'a Pod>, volume: Option<Volume>, directory: HostPath| {
+        let json = volume.and_then(|volume| volume_data(scene, inventory, volume));
+        found.push(Unreadable {
+            pod,
+            restore: json.map(|json| Mend::Restore { directory: directory.clone(), json }),
+            directory,
+        });
+    };
+    let mut seen: HashSet<String> = HashSet::new();
+    for mount in inventory.mounts.iter().filter(|mount| matches!(mount.at.place, Place::Pod { plugin: "csi", .. })) {
+        // A stale mount is unmounted without the kubelet.
+        if seen.insert(mount.at.key.to_owned()) && mount.stale.is_none() && !inventory.data.contains_key(mount.at.key) {
+            add(mount.pod, mount.volume, mount.path().prefix(mount.at.end));
+        }
+    }
+    // The kubelet can also be stuck on a volume that is no longer mounted, with its directory there or gone.
+    for pod in scene.pods().filter(|pod| is_overdue(scene, pod) && !inventory.running.contains(pod.host_uid())) {
+        for volume in scene.volumes_of(pod).filter(|volume| volume.source.is_csi()) {
+            let key = format!("{}/volumes/kubernetes.io~csi/{}", pod.host_uid(), volume.name);
+            let directory = inventory.host.root.join("pods").join(&key);
+            let is_block = inventory
+                .mounts
+                .iter()
+                .any(|mount| mount.is_volume(volume.name) && matches!(mount.at.place, Place::Block { .. }));
+            let still_staged =
+                inventory.mounts.iter().any(|mount| mount.is_volume(volume.name) && mount.stale.is_none());
+            let awaited =
+                still_staged && !is_block && pod.finalizers.is_empty() && scene.users_of(volume.name).count() == 1;
+            if !seen.contains(&key)
+                && !inventory.data.contains_key(key.as_str())
+                && (awaited || inventory.host.directories.contains(&directory))
+            {
+                add(Some(pod), Some(volume), directory);
+            }
+        }
+    }
+    found
+}
+
+fn volume_data(scene: &Scene, inventory: &Inventory, volume: Volume) -> Option<String> {
+    let (driver, node) = (volume.driver(scene.cluster, scene.node)?, &scene.node.name);
+    let handle = if volume.source.is_csi() {
+        &volume.source.id
+    } else {
+        // A migrated volume's handle is not in its PersistentVolume, but its staging directory has it.
+        &inventory
+            .mounts
+            .iter()
+            .filter(|mount| mount.is_volume(volume.name))
+            .find_map(|mount| inventory.data.get(mount.at.key))?
+            .volume_handle
+    };
+    let data = serde_json::json!({
+        "specVolID": volume.name,
+        "volumeHandle": handle,
+        "driverName": driver,
+        "nodeName": node,
+        "attachmentID": format!("csi-{}", digest(format!("{handle}{driver}{node}"))),
+        "volumeLifecycleMode": "Persistent",
+    });
+    Some(data.to_string())
+}
+
+/// Whether dropping the pod from the API can hide nothing: no process and no counted volume of it, anywhere.
+pub fn can_force_delete(scene: &Scene, inventory: &Inventory, pod: &Pod) -> bool {
+    let uid = pod.host_uid();
+    is_overdue(scene, pod)
+        && pod.finalizers.is_empty()
+        && inventory.host.steady
+        && !inventory.running.contains(uid)
+        && inventory.mounts.iter().all(|mount| mount.at.place.pod() != Some(uid))
+        && inventory.strays.iter().all(|stray| stray.copy)
+        && inventory.host.loops.iter().all(|device| !device.backing.as_str().contains(uid))
+}

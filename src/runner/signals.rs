@@ -1,0 +1,65 @@
+//! The first SIGINT or SIGTERM asks for a clean stop; the second ends the program.
+
+use tokio::sync::watch;
+
+use crate::model::report::{Failure, Outcome};
+
+#[derive(Clone)]
+pub struct Signals(watch::Receiver<Option<Outcome>>);
+
+#[cfg(unix)]
+fn listener() -> std::io::Result<impl AsyncFnMut() -> Outcome> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move || {
+        tokio::select! {
+            _ = interrupt.recv() => Outcome::Interrupted,
+            _ = terminate.recv() => Outcome::Terminated,
+        }
+    })
+}
+
+#[cfg(windows)]
+fn listener() -> std::io::Result<impl AsyncFnMut() -> Outcome> {
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    Ok(async move || {
+        interrupt.recv().await;
+        Outcome::Interrupted
+    })
+}
+
+impl Signals {
+    pub fn listen() -> Result<Self, Failure> {
+        let mut next =
+            listener().map_err(|error| Failure::unknown(format!("cannot listen for signals: {error}"), ""))?;
+        let (sender, receiver) = watch::channel(None);
+        tokio::task::spawn_local(async move {
+            sender.send_replace(Some(next().await));
+            std::process::exit(next().await.exit_status().into());
+        });
+        Ok(Self(receiver))
+    }
+
+    pub fn check(&self) -> Result<(), Failure> {
+        match *self.0.borrow() {
+            Some(Outcome::Terminated) => {
+                Err(Failure::new(Outcome::Terminated, "stopped by SIGTERM", "Run the command again to go on."))
+            }
+            Some(outcome) => Err(Failure::new(outcome, "interrupted", "Run the command again to go on.")),
+            None => Ok(()),
+        }
+    }
+
+    /// Gives up `work` when a signal comes.
+    pub async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, Failure> {
+        let mut receiver = self.0.clone();
+        let mut work = std::pin::pin!(work);
+        loop {
+            self.check()?;
+            tokio::select! {
+                Ok(()) = receiver.changed() => {}
+                done = &mut work => return Ok(done),
+            }
+        }
+    }
+}

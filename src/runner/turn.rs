@@ -1,0 +1,371 @@
+//! One node's turn: observe, decide, act, until the engine is done or a deadline passes.
+
+use std::collections::BTreeMap;
+use std::mem::{Discriminant, discriminant};
+use std::time::{Duration, Instant};
+
+use jiff::{SignedDuration, Timestamp};
+use tokio::time::{sleep, timeout};
+
+use super::Context;
+use super::act::Setback;
+use super::link::Link;
+use crate::cluster::lease::{Lock, Standing};
+use crate::cluster::nodes::Mark;
+use crate::cluster::pods;
+use crate::engine::{self, Action, Clock, Decision, Goal, PodRef, Recent, Then, Wait};
+use crate::model::event::Happening;
+use crate::model::finding::Finding;
+use crate::model::node::Node;
+use crate::model::pod::Role;
+use crate::model::record::{Phase, Record};
+use crate::model::report::{Failure, NodeReport};
+use crate::model::rule::Rule;
+use crate::rules::scene::Scene;
+
+/// How long a stop waits for volumes that are unmounting by themselves before it anchors them.
+const PARTING_PATIENCE: Duration = Duration::from_secs(8);
+
+/// How much time each kind of wait has used.
+#[derive(Default)]
+pub(super) struct Clocks {
+    used: BTreeMap<Clock, Duration>,
+    running: Option<(Clock, Instant)>,
+}
+
+impl Clocks {
+    /// Stops the running clock, starts `clock`, and returns what that one has used so far.
+    fn switch(&mut self, clock: Option<Clock>) -> Duration {
+        if let Some((running, since)) = self.running.take() {
+            *self.used.entry(running).or_default() += since.elapsed();
+        }
+        self.running = clock.map(|clock| (clock, Instant::now()));
+        clock.and_then(|clock| self.used.get(&clock).copied()).unwrap_or_default()
+    }
+
+    pub(super) fn restart(&mut self) {
+        *self = Self::default();
+    }
+}
+
+/// How a turn ended.
+pub struct Ending {
+    pub report: NodeReport,
+    pub succeeded: bool,
+    pub findings: Vec<Finding>,
+    /// A signal, or the loss of the Lease.
+    pub halt: Option<Failure>,
+}
+
+enum End {
+    Done(&'static str),
+    Stop(Vec<Finding>),
+    Halt(Failure),
+}
+
+pub struct Turn<'a> {
+    pub(super) context: &'a Context,
+    pub(super) goal: Goal,
+    /// The Node that the last decision was made on.
+    pub(super) node: Node,
+    pub(super) link: Link,
+    pub(super) recent: Recent,
+    pub(super) clocks: Clocks,
+    pub(super) notes: Vec<Finding>,
+    /// When the evidence for the latest proof was gathered.
+    pub(super) proved: Option<Instant>,
+    /// Rechecks in a row at which the watches were behind.
+    pub(super) mismatches: u32,
+    pub(super) created: Option<Role>,
+    pub(super) fences_in_a_row: u32,
+    /// Since when each kind of action has been failing.
+    failing: Vec<(Discriminant<Action>, Instant)>,
+    phase: Option<Phase>,
+    deadline: Option<(Instant, Duration)>,
+    /// Looks at the host since the last action; each makes the pause before the next longer.
+    idle_looks: u32,
+}
+
+impl<'a> Turn<'a> {
+    pub fn new(context: &'a Context, goal: Goal, node: Node, link: Link) -> Self {
+        let (recent, clocks) = (Recent::default(), Clocks::default());
+        let (notes, failing) = (Vec::new(), Vec::new());
+        Self {
+            context,
+            goal,
+            node,
+            link,
+            recent,
+            clocks,
+            notes,
+            proved: None,
+            mismatches: 0,
+            created: None,
+            fences_in_a_row: 0,
+            failing,
+            phase: None,
+            deadline: None,
+            idle_looks: 0,
+        }
+    }
+
+    pub fn with_retry(mut self, retry: bool) -> Self {
+        self.recent.retry = retry;
+        self
+    }
+
+    /// A limit on the whole turn, besides those on each wait.
+    pub fn within(mut self, limit: Option<Duration>) -> Self {
+        self.deadline = limit.and_then(|limit| Some((Instant::now().checked_add(limit)?, limit)));
+        self
+    }
+
+    pub async fn run(mut self) -> Ending {
+        let end = loop {
+            match self.step().await {
+                Ok(None) => {}
+                Ok(Some(end)) => break end,
+                Err(failure) => break End::Halt(failure),
+            }
+        };
+        let (state, mut findings, halt) = match end {
+            End::Done(state) => (Ok(state), Vec::new(), None),
+            End::Stop(findings) => {
+                (Err(findings.first().map(|finding| finding.message.clone()).unwrap_or_default()), findings, None)
+            }
+            End::Halt(failure) => (Err(failure.message.clone()), Vec::new(), Some(failure)),
+        };
+        match &state {
+            Ok(_) => self.close_link().await,
+            Err(why) => {
+                let _ = timeout(Duration::from_mins(1), self.part(why)).await;
+                self.link.close(self.context).await;
+            }
+        }
+        let (name, succeeded) = (self.node.name.clone(), state.is_ok());
+        let message = state.map_or_else(|why| format!("stopped: {why}"), String::from);
+        self.context.events.emit(Some(&name), Happening::Ended { success: succeeded, message: message.clone() });
+        findings.append(&mut self.notes);
+        let fetched = timeout(Duration::from_secs(3), self.context.mirror.fetch_node(&name)).await;
+        let node = fetched.ok().and_then(Result::ok).unwrap_or(Some(self.node));
+        let mut report =
+            node.as_ref().map_or_else(|| NodeReport { name: name.clone(), ..NodeReport::default() }, NodeReport::from);
+        (report.inspected, report.state) =
+            (self.link.inspected, Some(if succeeded { message } else { "stopped".into() }));
+        Ending { report, succeeded, findings: findings.into_iter().map(|finding| finding.on(&name)).collect(), halt }
+    }
+
+    /// Runs `judge` on the node as it is now. None if the Node is gone, or is another object of that name.
+    fn with_scene<T>(&mut self, judge: impl FnOnce(&Scene, &mut Recent) -> T) -> Option<T> {
+        self.recent.looked = self.link.looked;
+        self.context.mirror.read(|cluster| {
+            let node = cluster.nodes.get(&self.node.name).filter(|node| node.uid == self.node.uid)?;
+            if node.resource_version != self.node.resource_version {
+                self.node = node.clone();
+            }
+            Some(judge(&Scene::new(cluster, node, &self.link.sight, Timestamp::now()), &mut self.recent))
+        })
+    }
+
+    async fn step(&mut self) -> Result<Option<End>, Failure> {
+        let (context, goal) = (self.context, self.goal);
+        context.signals.check()?;
+        let doubt = match context.standing() {
+            Standing::Lost => return Err(Lock::loss()),
+            Standing::InDoubt => Some("the Lease to be renewed".to_owned()),
+            Standing::Held => context.mirror.trouble().map(|why| format!("the API server ({why})")),
+        };
+        let changes = context.mirror.changes();
+        let decision = match doubt {
+            Some(why) => {
+                let limit = context.plan.spec.timeouts.confirm.max(Duration::from_mins(2));
+                Some(Decision::wait(self.phase.unwrap_or(Phase::Inspect), Wait::new(Clock::Trouble, limit, why)))
+            }
+            None => self.with_scene(|scene, recent| {
+                recent.observe(scene);
+                engine::decide(goal, &context.plan, scene, recent)
+            }),
+        };
+        self.recent.current = false;
+        let Some(Decision { phase, actions, then }) = decision else { return Ok(Some(End::Stop(vec![self.gone()]))) };
+        if self.phase.replace(phase) != Some(phase) {
+            context.events.emit(Some(&self.node.name), Happening::Entered(phase));
+        }
+        let wait = if let Then::Wait(wait) = &then { Some(wait) } else { None };
+        let used = self.clocks.switch(wait.map(|wait| wait.clock));
+        let overall = self
+            .deadline
+            .filter(|&(deadline, _)| Instant::now() >= deadline && phase < Phase::Release)
+            .map(|(_, limit)| limit);
+        let expired = wait.and_then(|wait| {
+            if used >= wait.limit { Some(wait.limit) } else { overall.filter(|_| wait.clock != Clock::Evidence) }
+        });
+        let acted = !actions.is_empty();
+        // Anchors and mends are still worth doing when time is up.
+        for action in actions.into_iter().filter(|action| expired.is_none() || !matches!(action, Action::Evict(_))) {
+            if let Some(ended) = self.attempt(action).await? {
+                return Ok(ended);
+            }
+        }
+        match (then, expired) {
+            (Then::Again, _) => {}
+            (Then::Done(state, notes), _) => {
+                self.notes.extend(notes);
+                return Ok(Some(End::Done(state)));
+            }
+            (Then::Stop(findings), _) => return Ok(Some(End::Stop(findings))),
+            (Then::Wait(wait), Some(limit)) => return self.give_up(*wait, limit).await,
+            (Then::Wait(wait), None) => {
+                if !wait.reason.is_empty() && (wait.clock != Clock::Trouble || used > Duration::from_millis(500)) {
+                    context.events.emit(Some(&self.node.name), Happening::Waiting(wait.reason));
+                }
+                if !acted {
+                    self.pause(wait.watch_host, changes).await?;
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// None if the action succeeded; otherwise how the turn goes on.
+    async fn attempt(&mut self, action: Action) -> Result<Option<Option<End>>, Failure> {
+        let kind = discriminant(&action);
+        if !matches!(action, Action::Look | Action::Recheck) {
+            self.idle_looks = 0;
+        }
+        let (why, pause) = match self.act(action).await {
+            Ok(()) => {
+                self.failing.retain(|(failing, _)| *failing != kind);
+                return Ok(None);
+            }
+            Err(Setback::Halt(failure)) => return Err(failure),
+            Err(Setback::Stop(findings)) => return Ok(Some(Some(End::Stop(findings)))),
+            Err(Setback::Outdated) => (None, Duration::from_millis(20)),
+            Err(Setback::Trouble(why)) => (Some(why), Duration::from_secs(1)),
+        };
+        let since = self.failing.iter().find(|(failing, _)| *failing == kind).map(|&(_, since)| since);
+        let limit = self.context.plan.spec.timeouts.unmount.max(Duration::from_secs(20));
+        match since {
+            None => self.failing.push((kind, Instant::now())),
+            Some(since) if since.elapsed() >= limit => {
+                let why = why.unwrap_or("what it was decided on keeps changing".into());
+                return Ok(Some(Some(End::Stop(vec![timed_out(limit, &format!("an action to succeed: {why}"))]))));
+            }
+            Some(_) => {}
+        }
+        if let Some(why) = why {
+            self.context.events.emit(Some(&self.node.name), Happening::Waiting(why));
+        }
+        self.context.signals.unless_stopped(sleep(pause)).await?;
+        Ok(Some(None))
+    }
+
+    /// Waits for the API to change or, if the host matters, until it is time to look at it again.
+    async fn pause(&mut self, watch_host: bool, changes: u64) -> Result<(), Failure> {
+        let blind = self.link.sight.host().is_none();
+        let interval = if blind { 500 } else { (100 + 25 * u64::from(self.idle_looks)).min(500) };
+        let since_look = self.link.looked.map_or(SignedDuration::MAX, |looked| Timestamp::now().duration_since(looked));
+        let until_look = Duration::from_millis(interval).saturating_sub(since_look.unsigned_abs());
+        if watch_host && until_look.is_zero() {
+            self.idle_looks += 1;
+            return self.look().await;
+        }
+        let woken = async {
+            let _ = timeout(
+                if watch_host { until_look } else { Duration::from_millis(500) },
+                self.context.mirror.changed_since(changes),
+            )
+            .await;
+            // Changes come in bursts, and on a large cluster without end.
+            sleep(Duration::from_millis(10)).await;
+        };
+        self.context.signals.unless_stopped(woken).await
+    }
+
+    async fn give_up(&mut self, wait: Wait, limit: Duration) -> Result<Option<End>, Failure> {
+        if let Some(action) = wait.finally
+            && let Some(ended) = self.attempt(action).await?
+        {
+            return Ok(ended);
+        }
+        let mut findings = wait.findings;
+        if wait.clock != Clock::Inspect {
+            findings
+                .push(timed_out(limit, if wait.reason.is_empty() { "the node to hold still" } else { &wait.reason }));
+        }
+        Ok(Some(End::Stop(findings)))
+    }
+
+    fn gone(&self) -> Finding {
+        let what =
+            if self.context.mirror.node(&self.node.name).is_some() { "deleted and made anew" } else { "deleted" };
+        Finding::blocker(
+            Rule::NodeGone,
+            format!("the Node was {what} during its turn, and with it the cordon and the record"),
+        )
+        .about(self.node.object())
+        .remedy("If the machine is still there, check it with unmoor scan. Then run the command again.")
+    }
+
+    /// Before leaving a node unfinished: anchors what is stuck, and notes why for `status`.
+    async fn part(&mut self, why: &str) {
+        let context = self.context;
+        if context.standing() != Standing::Held {
+            return;
+        }
+        if self.with_scene(|_, _| ()).is_none() {
+            return self.remove_orphaned_pods().await;
+        }
+        let ours = |record: &Record| {
+            record.run.is_some() == (self.goal == Goal::Apply)
+                && engine::foreign_hold(self.goal, &context.plan, &self.node).is_none()
+        };
+        let Some(record) = self.node.record().ok().flatten().filter(ours) else { return };
+        let began = Instant::now();
+        while record.phase <= Phase::Verify && self.link.inspected {
+            self.link.look(context).await;
+            let Some(parting) = self.with_scene(|scene, _| engine::parting(scene)) else { return };
+            if parting.in_flight && began.elapsed() < PARTING_PATIENCE {
+                sleep(Duration::from_millis(300)).await;
+                continue;
+            }
+            for anchor in parting.anchors {
+                if self.act(anchor).await.is_err() {
+                    let finding = Finding::warning(
+                        Rule::ForceDetachRisk,
+                        "a stuck volume could not be anchored, and may be detached while it is mounted",
+                    );
+                    self.notes.push(finding.remedy("End whatever holds the mount within six minutes."));
+                }
+            }
+            break;
+        }
+        if self.with_scene(|_, _| ()).is_some()
+            && let Ok(Some(record)) = self.node.record()
+        {
+            let _ = self.write(&Record { stopped: Some(format!("{why:.500}")), ..record }, Mark::RecordOnly).await;
+        }
+        self.announce("UnmoorStopped", &format!("unmoor has stopped and still holds the node: {why}"), true).await;
+    }
+
+    /// The garbage collector would get to them too, but a new Node of this name must not wait for that.
+    async fn remove_orphaned_pods(&self) {
+        let context = self.context;
+        let orphans: Vec<PodRef> = context.mirror.read(|cluster| {
+            let ours =
+                cluster.pods_on(&self.node.name).filter(|pod| pod.role().is_some_and(|role| role != Role::Anchor));
+            ours.filter(|pod| pod.owner.as_ref().is_some_and(|owner| owner.uid == self.node.uid))
+                .map(PodRef::from)
+                .collect()
+        });
+        for pod in orphans {
+            let _ = pods::delete_now(&context.api, &pod, false).await;
+        }
+    }
+}
+
+fn timed_out(limit: Duration, reason: &str) -> Finding {
+    let limit = SignedDuration::try_from(limit).unwrap_or(SignedDuration::MAX);
+    Finding::blocker(Rule::TimedOut, format!("waited {limit:#} for: {reason}"))
+        .remedy("Remove the cause, or allow more time, and run the command again.")
+}
