@@ -11,7 +11,7 @@ use crate::model::cluster::Cluster;
 use crate::model::finding::{Finding, Severity};
 use crate::model::host::Sight;
 use crate::model::report::{Failure, NodeReport, Outcome, Report};
-use crate::model::text::{count, some_of};
+use crate::model::text::some_of;
 use crate::output::{self, Format};
 use crate::plan::{Plan, Via};
 use crate::rules::fleet::{self, Sights};
@@ -98,9 +98,9 @@ pub fn judged(
     let summary = match outcome {
         Outcome::Ok => clean,
         Outcome::Blocked => {
-            format!("Blocked by {}: {}.", count(findings.iter().filter(failing).count(), "finding"), some_of(rules))
+            format!("See {}.", some_of(rules))
         }
-        _ => "Could not tell: a host gave no evidence.".into(),
+        _ => "A host gave no evidence.".into(),
     };
     Report { nodes, findings, ..Report::new(invocation.name, outcome, summary) }
 }

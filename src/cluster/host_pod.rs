@@ -21,7 +21,8 @@ use crate::model::pod::{Pod, Role};
 use crate::plan::HostPod;
 
 const START_LIMIT: Duration = Duration::from_secs(90);
-const SHELL: [&str; 9] = ["nsenter", "-t", "1", "-m", "-u", "-i", "-n", "-p", "sh"];
+/// The path is absolute because some builds of busybox would run their own shell in place of the host's.
+const SHELL: [&str; 9] = ["nsenter", "-t", "1", "-m", "-u", "-i", "-n", "-p", "/bin/sh"];
 
 pub struct HostPodLink {
     settings: HostPod,

@@ -136,9 +136,14 @@ fn processes(sections: &Sections, host: &mut Host) -> Result<BTreeMap<u32, u64>,
             host.processes.insert(pid, Process { name, pod: None });
         }
     }
+    let tasks = sections.required("views")?.split(u8::is_ascii_whitespace).filter(|word| word.contains(&b'/'));
+    let viewed: HashSet<u32> = tasks.filter_map(|task| number(task.split(|&byte| byte == b'/').next()?)).collect();
     let mut saw_init = false;
     for (pid, cgroup) in by_process(sections.required("cgroups")?) {
         saw_init |= pid == 1;
+        if host.processes.contains_key(&pid) && !viewed.contains(&pid) {
+            return Err(HostError(format!("the mount namespace of process {pid} was not seen")));
+        }
         if let Some(process) = host.processes.get_mut(&pid).filter(|process| process.pod.is_none()) {
             process.pod = pod_of_cgroup(&cgroup);
         }

@@ -7,6 +7,8 @@
 set -u
 export LC_ALL=C PATH="$PATH:/usr/sbin:/usr/bin:/sbin:/bin"
 mark=$1
+# Busybox has no -q, and hides control characters anyway.
+if ls -dq / >/dev/null 2>&1; then long=-lnq; else long=-ln; fi
 
 # section TITLE COMMAND...: the command's output and status, between marks that no path can contain.
 section() {
@@ -31,7 +33,7 @@ every_process() { grep -sH '' /proc/[0-9]*/"$1" || :; }
 
 # One line for each view of the mounts (a namespace and a root in it): the namespace, then the threads that have it.
 views() {
-    printf '%s\n' /proc/[0-9]*/root /proc/[0-9]*/task/[0-9]*/ns/mnt | xargs ls -lnq 2>/dev/null | awk '
+    printf '%s\n' /proc/[0-9]*/root /proc/[0-9]*/task/[0-9]*/ns/mnt | xargs ls "$long" 2>/dev/null | awk '
         { line = substr($0, index($0, "/proc/")); split(line, word, " "); split(word[1], part, "/") }
         part[4] == "root" { root[part[3]] = substr(line, length(word[1]) + 1); next }
         { n++; pid[n] = part[3]; task[n] = part[3] "/task/" part[5]; ns[n] = word[3]; gsub(/[^0-9]/, "", ns[n]) }
@@ -46,7 +48,9 @@ views() {
 }
 
 tables() {
-    views | while read -r namespace tasks; do
+    views=$(views)
+    section views echo "$views"
+    echo "$views" | while read -r namespace tasks; do
         for task in $tasks; do
             section "table $namespace ${task%%/*}" cat "/proc/$task/mountinfo" && break
         done
@@ -59,7 +63,7 @@ tables() {
 
 open_paths() {
     # shellcheck disable=SC2012 # find would follow the links
-    ls -lnq /proc/[0-9]*/cwd /proc/[0-9]*/root /proc/[0-9]*/exe /proc/[0-9]*/fd 2>/dev/null | awk '
+    ls "$long" /proc/[0-9]*/cwd /proc/[0-9]*/root /proc/[0-9]*/exe /proc/[0-9]*/fd 2>/dev/null | awk '
         match($0, /\/proc\/[0-9]+\/(cwd |root |exe |fd:$)/) && !index(substr($0, 1, RSTART), " -> ") {
             split(substr($0, RSTART), part, "/"); pid = part[3]; processes++
         }
@@ -108,8 +112,9 @@ journal() {
 
 survey() {
     section identity identity || return 0
-    tables
+    # In this order: a process that is there both before and after must have been in one of the views.
     section processes every_process stat
+    tables
     section cgroups every_process cgroup
     section open open_paths
     section devices devices
