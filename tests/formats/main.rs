@@ -1,0 +1,10 @@
+//! Every output format and the shipped manifest, read back by parsers that are not ours.
+
+mod deploy;
+mod html;
+mod json;
+mod junit;
+mod markdown;
+mod samples;
+mod sarif;
+mod text;
