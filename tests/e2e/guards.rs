@@ -16,7 +16,7 @@ fn odd_roots_and_a_deleted_fence() {
     cluster.deploy(&[&shared, &agent, &disk, &Workload::stateful_set("db", 1).mounts(&disk).only_on("n1")]);
     for node in ["n1", "n2"] {
         let verdict = cluster.unmoor_via(Via::Pod, &["verify", node, "-o", "json"]).exits(1);
-        let names_the_mount = |finding: &Value| finding.to_string().contains("shared");
+        let names_the_mount = |finding: &Value| finding["path"].as_str().is_some_and(|path| path.contains("/shared/"));
         assert!(verdict.findings("volume-mounted").iter().any(names_the_mount), "{verdict}");
     }
 

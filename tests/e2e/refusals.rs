@@ -24,7 +24,7 @@ fn name_the_cause_and_touch_nothing() {
 
 #[track_caller]
 fn apply(cluster: &Cluster, plan: &Plan) -> Output {
-    cluster.unmoor(&["apply", "-f", &plan.write(), "--yes", "-o", "json"])
+    cluster.spawn_unmoor(&["apply", "-f", &plan.write(), "--yes", "-o", "json"]).wait_within(seconds(90))
 }
 
 fn bad_usage(cluster: &Cluster, plan: Plan) {

@@ -47,7 +47,7 @@ pub fn run() -> Result<()> {
     for node in cluster.nodes() {
         let (attached, mounts) = (node.attachments().len(), node.mounts().len());
         let verdict = if attached + mounts == 0 { "clean" } else { "STRANDED" };
-        println!("  {}: {attached} disks attached, {mounts} mounts: {verdict}", node.name);
+        println!("  {}: {verdict} (disks attached: {attached}, mounts: {mounts})", node.name);
     }
 
     heading("Removing the cluster");
