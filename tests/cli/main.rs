@@ -1,0 +1,9 @@
+//! The command line, with no cluster and no root.
+
+mod documents;
+mod drain;
+mod failures;
+mod plans;
+mod print;
+mod run;
+mod snapshots;
