@@ -1,6 +1,7 @@
 //! Scenarios on real clusters, one module a topic. `docs/lab.md` explains how to run and write them.
 
 mod drain;
+mod gate;
 mod guards;
 mod lab;
 mod refusals;
@@ -13,6 +14,7 @@ fn main() -> std::process::ExitCode {
         guards::scenarios(),
         drain::scenarios(),
         refusals::scenarios(),
+        gate::scenarios(),
         lab::scenarios(), // Checks the lab, not unmoor.
     ];
     unmoor_lab::scenario::main(env!("CARGO_BIN_EXE_lab"), topics.into_iter().flatten().collect())
