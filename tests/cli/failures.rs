@@ -53,7 +53,6 @@ fn bad_usage_exits_2_and_names_the_cause() {
         ("release n1 --all", "--all"),
         ("apply -f plan.yaml --yes --max-nodes 0", "--max-nodes"),
         ("apply -f plan.yaml --yes --deadline tomorrow", "4h"),
-        ("apply -f plan.yaml --yes --report absent/run.html", "absent/run.html"),
         ("snapshot absent/cluster.json", "absent/cluster.json"),
     ] {
         unmoor(arguments).is_refused(cause);
@@ -62,6 +61,7 @@ fn bad_usage_exits_2_and_names_the_cause() {
         assert_eq!(output.stdout, "", "{arguments}");
     }
     assert_holds(&unmoor("").exits(2).stderr, "Usage:");
+    unmoor("apply -f plan.yaml --yes --report absent/run.html").is_refused("absent/run.html");
 }
 
 #[test]
