@@ -14,6 +14,10 @@ test *FILTER:
 unit:
     cargo test
 
+# Measure a release build beside kubectl (Linux, root)
+bench *NAMES:
+    cargo lab bench {{ NAMES }}
+
 # Format the code
 fmt:
     cargo fmt --all

@@ -45,7 +45,7 @@ pub fn build_unmoor() -> Result<()> {
     stage("build", cargo("build --locked --package unmoor"))
 }
 
-fn cargo(arguments: &str) -> Command {
+pub(crate) fn cargo(arguments: &str) -> Command {
     let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     command.current_dir(repository()).args(arguments.split(' '));
     // `cargo run` sets these for the lab. Some build scripts watch them, and would run again at every change.
@@ -57,7 +57,7 @@ fn cargo(arguments: &str) -> Command {
     command
 }
 
-fn stage(name: &str, mut command: Command) -> Result<()> {
+pub(crate) fn stage(name: &str, mut command: Command) -> Result<()> {
     eprintln!("lab: {name}");
     let started = Instant::now();
     run_visibly(&mut command, seconds(3600))?;

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
 use unmoor_lab::cluster::{Cluster, ClusterDir, ClusterSpec, NodeSpec};
-use unmoor_lab::{checks, csi, home, install, keeper, on_node};
+use unmoor_lab::{bench, checks, csi, home, install, keeper, on_node};
 
 /// Real Kubernetes clusters on this machine, for trying and testing unmoor. Needs Linux and root.
 #[derive(Parser)]
@@ -20,6 +20,8 @@ enum Cli {
         /// Run only the tests whose name contains this
         filter: Option<String>,
     },
+    /// Measure a release build beside kubectl, and print a Markdown table
+    Bench(bench::Options),
     /// Start a cluster that stays until `down`
     Up(Up),
     /// Remove the cluster, and whatever a killed run left behind
@@ -101,6 +103,7 @@ pub fn run() -> Result<()> {
     match cli {
         Cli::Demo => unmoor_lab::demo::run(),
         Cli::Test { filter } => checks::run_all(filter.as_deref()),
+        Cli::Bench(options) => bench::run(&options),
         Cli::Up(arguments) => up(&arguments),
         Cli::Down(name) => Cluster::remove(&name.cluster),
         Cli::Run { name, command } => run_as_operator(&Cluster::open(&name.cluster)?, &command),

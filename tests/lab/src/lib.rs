@@ -7,6 +7,7 @@
 
 pub mod api;
 pub mod audit;
+pub mod bench;
 pub mod checks;
 pub mod cluster;
 pub mod csi;

@@ -9,7 +9,7 @@ use crate::process::{is_on_path, run_visibly};
 use crate::wait::seconds;
 
 /// Each package with a file that shows it is there: a program on the standard PATH, or an absolute path.
-const PACKAGES: [(&str, &str); 19] = [
+const PACKAGES: [(&str, &str); 20] = [
     ("bindfs", "bindfs"),
     ("busybox-static", "/usr/share/doc/busybox-static"),
     ("containerd", "containerd"),
@@ -27,6 +27,7 @@ const PACKAGES: [(&str, &str); 19] = [
     ("shellcheck", "shellcheck"),
     ("sudo", "sudo"),
     ("systemd", "/lib/systemd/systemd"),
+    ("time", "/usr/bin/time"),
     ("tini", "tini"),
     ("util-linux", "setpriv"),
 ];

@@ -1,0 +1,63 @@
+//! `scan` of one crowded host.
+
+use super::measure::Run;
+use super::{Bench, NEW};
+use crate::prelude::*;
+use crate::wait::OrFail;
+
+#[derive(Clone, Copy)]
+enum Look {
+    Scan(Via),
+    /// Runs a command over a new ssh connection.
+    Ssh(&'static str),
+}
+
+/// The kubelet's default limit of pods. A tenth of them have a disk.
+pub fn full_of_pods(bench: &Bench) {
+    let count = bench.size(110, 10);
+    // The one more is for unmoor's host pod.
+    let cluster = ClusterSpec::new(NEW).node(NodeSpec::new(NEW).max_pods(count as usize + 1)).start();
+    let databases = Workload::stateful_set("db", count / 10).claim_template(Driver::Disk);
+    cluster.deploy(&[&databases, &Workload::deployment("web", count - count / 10 - 1)]);
+    let work = format!("scan, {} pods", cluster.node("n1").pods().len());
+
+    let looks = [Look::Scan(Via::Ssh), Look::Ssh("true"), Look::Scan(Via::Pod)];
+    let [over_ssh, connecting, through_pod] = bench.alternate(looks, |look| measure(bench, &cluster, look));
+    bench.table.cost(&work, "unmoor over ssh", &over_ssh);
+    bench.table.time(&work, "ssh alone", &connecting);
+    bench.table.time(&work, "unmoor through a pod", &through_pod);
+    let connections = through_pod.iter().map(|run| run.count(|request| request.resource == "pods/exec"));
+    bench.table.count(&work, "unmoor through a pod, connections", connections);
+}
+
+/// Stays just under `fs.mount-max`, which is 100,000 by default and cannot be raised for a node alone.
+pub fn full_of_mounts(bench: &Bench) {
+    let cluster = ClusterSpec::new(NEW).nodes(1, NEW).start();
+    let node = cluster.node("n1");
+    add_mounts(&node, bench.size(99_840, 300));
+    let count: usize = node.sh("wc -l </proc/1/mountinfo").parse().or_fail();
+    let work = format!("scan, {count} mounts");
+
+    let looks = [Look::Scan(Via::Ssh), Look::Ssh("cat /proc/1/mountinfo >/dev/null")];
+    let [scans, readings] = bench.alternate(looks, |look| measure(bench, &cluster, look));
+    bench.table.cost(&work, "unmoor over ssh", &scans);
+    bench.table.time(&work, "ssh and one reading of the table", &readings);
+}
+
+/// Binding a tree into itself doubles it, and leaves 2^N mounts at `many/N`. Copies of those make up the rest.
+fn add_mounts(node: &Node, count: u32) {
+    let bind =
+        |from: String, to: String| format!("mkdir {to}; mount --no-mtab --no-canonicalize --rbind {from} {to}\n");
+    let doublings = (0..count.ilog2()).map(|power| bind("/mnt/many".into(), format!("/mnt/many/{power}")));
+    let rest = (0..count.ilog2()).filter(|power| count >> power & 1 == 1);
+    let rest = rest.map(|power| bind(format!("/mnt/many/{power}"), format!("/mnt/many/more-{power}")));
+    let binds: String = doublings.chain(rest).collect();
+    node.sh(&format!("mount --mkdir -t tmpfs tmpfs /mnt/many; mount --make-private /mnt/many\n{binds}"));
+}
+
+fn measure(bench: &Bench, cluster: &Cluster, look: Look) -> Run {
+    match look {
+        Look::Scan(via) => bench.measure_unmoor(cluster, via, &["scan", "n1"]),
+        Look::Ssh(command) => bench.measure(cluster, "ssh", &["-F", &cluster.ssh_config(), "n1", command]),
+    }
+}

@@ -1,0 +1,75 @@
+//! An upgrade of four nodes, one at a time.
+
+use super::breakdown::{Share, turns};
+use super::measure::Run;
+use super::table::Unit;
+use super::{Bench, NEW, OLD};
+use crate::prelude::*;
+
+type Upgrader = fn(&Bench, &Cluster) -> Run;
+
+pub fn beside_a_script(bench: &Bench) {
+    let count = bench.size(4, 2);
+    let cluster = ClusterSpec::new(NEW).nodes(count, OLD).start();
+    let disk = Volume::disk("db");
+    cluster.apply(&[&disk, &Budget::max_unavailable("web", 1)]);
+    let database = Workload::stateful_set("db", 1).mounts(&disk).prefers("n1");
+    let workloads: [&dyn Manifest; 2] = [&database, &Workload::deployment("web", count as u32)];
+
+    let [ours, theirs] = bench.alternate([unmoor, script], |upgrade: Upgrader| {
+        cluster.undeploy(&workloads);
+        downgrade(&cluster);
+        cluster.deploy(&workloads);
+        let run = upgrade(bench, &cluster);
+        assert!(cluster.nodes().iter().all(|node| node.kubelet_version() == NEW && !node.is_cordoned()));
+        run
+    });
+
+    let (table, work) = (&bench.table, format!("rollout, {count} nodes"));
+    let time = table.cost(&work, "unmoor", &ours);
+    table.ratio(&work, "script / unmoor", table.time(&work, "script", &theirs) / time);
+    for (who, runs) in [("unmoor", &ours), ("script", &theirs)] {
+        table.count(&work, &format!("{who}, requests"), runs.iter().map(|run| run.requests.len()));
+    }
+    table.count(&work, "unmoor, most lists of any one kind", ours.iter().map(most_whole_lists));
+
+    let outside = |run: &Run| run.seconds - turns(&run.stdout).iter().flat_map(|turn| turn.values()).sum::<f64>();
+    table.row(&work, "unmoor, outside the nodes' turns", Unit::Seconds, ours.iter().map(outside));
+
+    let turns: Vec<_> = ours.iter().flat_map(|run| turns(&run.stdout)).collect();
+    table.row("one node's turn", "in all", Unit::Seconds, turns.iter().map(|turn| turn.values().sum()));
+    for share in Share::ALL {
+        let seconds = turns.iter().map(|turn| turn.get(&share).copied().unwrap_or_default());
+        table.row("one node's turn", share.name(), Unit::Seconds, seconds);
+    }
+}
+
+fn downgrade(cluster: &Cluster) {
+    let upgraded = cluster.nodes().into_iter().filter(|node| node.kubelet_version() != OLD);
+    std::thread::scope(|scope| upgraded.for_each(|node| drop(scope.spawn(move || node.set_kubelet(OLD, "")))));
+}
+
+fn unmoor(bench: &Bench, cluster: &Cluster) -> Run {
+    let plan = Plan::upgrade(cluster, NEW, Via::Pod).write();
+    bench.measure(cluster, &bench.unmoor, &["apply", "-f", &plan, "--yes", "--output=jsonl"])
+}
+
+fn script(bench: &Bench, cluster: &Cluster) -> Run {
+    let (nodes, ssh_config) = (cluster.spec().node_names().join(" "), cluster.ssh_config());
+    let script = format!(
+        "for node in {nodes}; do
+            kubectl drain $node --ignore-daemonsets
+            ssh -F {ssh_config} $node set-kubelet {NEW}
+            kubectl wait node/$node --timeout=2m --for=jsonpath={{.status.nodeInfo.kubeletVersion}}=v{NEW}
+            kubectl wait node/$node --timeout=2m --for=condition=Ready
+            kubectl uncordon $node
+        done"
+    );
+    bench.measure_script(cluster, &script)
+}
+
+/// Counts lists that no selector narrows.
+fn most_whole_lists(run: &Run) -> usize {
+    let lists = || run.requests.iter().filter(|request| request.verb == "list" && !request.uri.contains("Selector="));
+    lists().map(|one| lists().filter(|other| other.resource == one.resource).count()).max().unwrap_or_default()
+}
