@@ -65,7 +65,9 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
     let mut refusals: Vec<Finding> =
         context.mirror.read(|cluster| fleet::wrong_cluster(cluster, &context.plan.spec)).into_iter().collect();
     if refusals.is_empty() {
-        context.mirror.read(|cluster| check_nodes(cluster, &context.plan, &arguments.retry))?;
+        context
+            .mirror
+            .read(|cluster| check_nodes(cluster, &context.plan, &arguments.retry, arguments.consent.dry_run))?;
         refusals = preflight::permissions(&context, Work::Apply).await?;
     }
     if !refusals.is_empty() {
@@ -96,7 +98,12 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
     Ok(report)
 }
 
-fn check_nodes(cluster: &crate::model::cluster::Cluster, plan: &Plan, retry: &[String]) -> Result<(), Failure> {
+fn check_nodes(
+    cluster: &crate::model::cluster::Cluster,
+    plan: &Plan,
+    retry: &[String],
+    dry_run: bool,
+) -> Result<(), Failure> {
     let names = session::planned_nodes(cluster, plan)?;
     if let Some(stranger) = retry.iter().find(|name| !names.contains(name)) {
         return Err(Failure::invalid(
@@ -104,7 +111,8 @@ fn check_nodes(cluster: &crate::model::cluster::Cluster, plan: &Plan, retry: &[S
             "unmoor status shows which nodes are held.",
         ));
     }
-    match names.iter().find(|name| plan.spec.steps_for(&cluster.nodes[*name]).upgrade.is_empty()) {
+    // A drain can be previewed before its steps are written.
+    match names.iter().find(|name| !dry_run && plan.spec.steps_for(&cluster.nodes[*name]).upgrade.is_empty()) {
         Some(name) => Err(Failure::invalid(
             format!("the plan has no upgrade step for node {name}"),
             "Add one under spec.steps.upgrade; it must restart the kubelet.",

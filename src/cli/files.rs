@@ -122,8 +122,10 @@ fn draft(path: &Path) -> io::Result<Option<tempfile::NamedTempFile>> {
 }
 
 fn unwritable(path: &Path, error: &io::Error) -> Failure {
+    let why =
+        if error.kind() == io::ErrorKind::NotFound { "no such directory".into() } else { error.kind().to_string() };
     Failure::invalid(
-        format!("cannot write {}: {}", path.display(), error.kind()),
+        format!("cannot write {}: {why}", path.display()),
         "Name a file in a directory that exists and is writable.",
     )
 }

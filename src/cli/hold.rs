@@ -12,7 +12,7 @@ use crate::engine::{self, Goal, preview};
 use crate::model::event::Happening;
 use crate::model::finding::{Finding, Severity};
 use crate::model::report::{Failure, NodeReport, Outcome, Report};
-use crate::model::text::{quote, some_of};
+use crate::model::text::some_of;
 use crate::plan::Plan;
 use crate::rules::fleet;
 use crate::rules::scene::Scene;
@@ -164,9 +164,5 @@ pub fn conclude(
 }
 
 pub fn still_holding(nodes: &[String]) -> String {
-    let release = if let [only] = nodes { quote(only) } else { "--all".into() };
-    format!(
-        "Stopped, and still holding {}. Run the command again to go on, or: unmoor release {release}",
-        some_of(nodes)
-    )
+    format!("unmoor is still holding {}.", some_of(nodes))
 }

@@ -77,7 +77,8 @@ pub fn main() -> ExitCode {
         Ok(Output::Report(report)) => *report,
         Err(failure) => failed(invocation.name, failure),
     };
-    if let Some(path) = html
+    // A mistyped plan must not replace the report of the last real run.
+    if let Some(path) = html.filter(|_| report.outcome != Outcome::Invalid)
         && let Err(failure) = files::write(&path, output::html(&report, &invocation.events.history()).as_bytes())
     {
         report.summary = format!("{} The HTML report was not saved: {failure}.", report.summary);

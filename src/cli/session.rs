@@ -123,7 +123,7 @@ impl Consent {
             return Ok(());
         }
         let shown = output::render(
-            &Report { summary: String::new(), ..preview.clone() },
+            &Report { summary: "Nothing has been changed yet.".into(), ..preview.clone() },
             Format::Text,
             None,
             Severity::Blocker,
@@ -131,15 +131,8 @@ impl Consent {
         .unwrap_or_default();
         context.events.suspend(|| drop(write!(anstream::stderr(), "{shown}\n{question} [y/N] ")));
         let answer = tokio::task::spawn_blocking(|| std::io::stdin().lines().next().and_then(Result::ok));
-        match context
-            .signals
-            .unless_stopped(answer)
-            .await?
-            .ok()
-            .flatten()
-            .map(|line| line.trim().to_lowercase())
-            .as_deref()
-        {
+        let answer = context.signals.unless_stopped(answer).await.inspect_err(|_| _ = writeln!(std::io::stderr()))?;
+        match answer.ok().flatten().map(|line| line.trim().to_lowercase()).as_deref() {
             Some("y" | "yes") => Ok(()),
             _ => Err(Failure::new(Outcome::Interrupted, "not confirmed, so nothing was changed", "")),
         }

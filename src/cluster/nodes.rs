@@ -62,12 +62,12 @@ pub async fn running_gates(api: &Api, node: &str) -> Option<BTreeMap<String, boo
 }
 
 /// Leaves an Event for `kubectl describe node`. Nothing depends on it, so a failure is ignored.
-pub async fn announce(api: &Api, node: &Node, reason: &str, message: &str, is_warning: bool) {
+pub async fn announce(api: &Api, node: &str, reason: &str, message: &str, is_warning: bool) {
     let now = Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
     let event = json!({
         "metadata": {"generateName": "unmoor-"},
         // kubectl finds a node's events under its name in place of its UID, as the kubelet writes them.
-        "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.name},
+        "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": node, "uid": node},
         "reason": reason,
         "message": format!("{message:.900}"),
         "type": if is_warning { "Warning" } else { "Normal" },

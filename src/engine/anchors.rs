@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::{Action, OwnPod, Turn};
+use crate::model::finding::ObjectRef;
 use crate::model::pod::{Pod, Role};
 use crate::model::record::Record;
 use crate::rules::fence;
-use crate::rules::inventory::VolumeMount;
+use crate::rules::inventory::{Stale, VolumeMount};
 use crate::rules::scene::Scene;
 use crate::rules::volumes::{self, Volume};
 
@@ -65,28 +66,39 @@ pub(super) fn anchor(scene: &Scene, volume: Volume) -> Option<Action> {
 pub struct Parting {
     /// Some volume may still unmount by itself in a moment.
     pub in_flight: bool,
-    pub anchors: Vec<Action>,
+    pub actions: Vec<Action>,
+    /// Volumes that need an anchor and cannot have one.
+    pub exposed: Vec<ObjectRef>,
 }
 
 pub fn parting(scene: &Scene) -> Parting {
-    let idle = on_the_clock(scene);
-    // A holder makes the outcome certain even while the pod's containers are still stopping.
-    let leaving = |mount: &&VolumeMount| {
-        mount
-            .volume
-            .is_some_and(|volume| volume.attaches(scene.cluster) && !scene.users_of(volume.name).any(Pod::is_live))
+    let is_leaving = |volume: &Volume| {
+        volume.attaches(scene.cluster)
+            && volume.is_attached(scene.cluster, scene.node)
+            && !scene.users_of(volume.name).any(Pod::is_live)
     };
-    let (held, free): (Vec<&VolumeMount>, Vec<&VolumeMount>) =
-        scene.mounts().iter().filter(leaving).partition(|mount| !mount.holders.is_empty());
+    let leaving = || scene.mounts().iter().filter_map(|mount| Some((mount, mount.volume.filter(is_leaving)?)));
+    // These stick for certain, even if their pods' containers have yet to stop.
+    let will_stick = |mount: &VolumeMount| {
+        !mount.holders.is_empty() || matches!(mount.stale, Some(Stale::Legacy | Stale::PreMigration))
+    };
     let mut volumes: BTreeMap<&str, Volume> =
-        held.iter().filter_map(|mount| mount.volume).map(|volume| (volume.name, volume)).collect();
-    let is_open = |volume: Volume| !volumes.contains_key(volume.name) && !is_held_by(scene, Role::Anchor, volume.name);
-    let in_flight = free.iter().any(|mount| {
-        mount.stale.is_none_or(|stale| stale == crate::rules::inventory::Stale::Orphaned)
-            && mount.volume.is_some_and(is_open)
-    });
-    volumes.extend(idle.into_iter().map(|(name, (volume, _))| (name, volume)));
-    Parting { in_flight, anchors: volumes.into_values().filter_map(|volume| anchor(scene, volume)).collect() }
+        leaving().filter(|(mount, _)| will_stick(mount)).map(|(_, volume)| (volume.name, volume)).collect();
+    let is_anchored = |volume: &Volume| is_held_by(scene, Role::Anchor, volume.name);
+    let in_flight = leaving().any(|(_, volume)| !volumes.contains_key(volume.name) && !is_anchored(&volume));
+    volumes.extend(on_the_clock(scene).into_iter().map(|(name, (volume, _))| (name, volume)));
+
+    // A hold whose pod was not evicted would keep its workload from being scheduled anywhere.
+    let is_unused = |hold: &&Pod| hold.holds.iter().all(|name| scene.users_of(name).any(Pod::is_live));
+    let actions = scene.own_pods(Role::Hold).filter(is_unused).map(|hold| Action::Remove(hold.into())).collect();
+    let mut parting = Parting { in_flight, actions, exposed: Vec::new() };
+    for volume in volumes.into_values().filter(|volume| !is_anchored(volume)) {
+        match anchor(scene, volume) {
+            Some(action) => parting.actions.push(action),
+            None => parting.exposed.push(volume.object()),
+        }
+    }
+    parting
 }
 
 /// The pod that must stand before `pod` is evicted: between a migrated and an unmigrated node, Kubernetes does not

@@ -33,6 +33,7 @@ pub(super) fn proceed(turn: Turn, record: &Record, run: &Run) -> Flow<Decision> 
             [Action::Announce(proof)].into_iter().chain(turn.tidy(false)).collect(),
         ));
     }
+    notice_lost_journal(turn, host, record, run.visit)?;
     follow_rollback(turn, host, record, run.visit)?;
     let (upgrade, confirm) = (
         steps::progress(turn, host, run.visit, Stage::Upgrade),
@@ -77,11 +78,33 @@ fn upgrade_with(turn: Turn, host: &Host, record: &Record, visit: u32, step: &Ste
         record.change.clone().unwrap_or(Change { old_kubelet: host.kubelet_id(), old_heartbeat: scene.node.heartbeat });
     let mut actions =
         vec![Action::Write(Record { change: Some(change), ..record.in_phase(Phase::Upgrade, scene.now) })];
-    let watchdog = host.journal.entry(visit, WATCHDOG).map(|entry| entry.state);
-    let arm = !turn.spec.steps_for(scene.node).rollback.is_empty() && watchdog != Some(StepState::Running);
-    actions.extend((arm && watchdog.is_some()).then(|| Action::Retire { visit, entries: vec![WATCHDOG.to_owned()] }));
-    actions.push(Action::Upgrade { visit, step: step.clone(), arm, proof });
+    actions.extend(arming(turn, host, visit));
+    actions.push(Action::Upgrade { visit, step: step.clone(), proof });
     Continue(Decision::act(Phase::Upgrade, actions))
+}
+
+/// Leaves the rollback watchdog on the node, if the plan has one and it is not there. A reboot ends it.
+fn arming(turn: Turn, host: &Host, visit: u32) -> Vec<Action> {
+    let watchdog = host.journal.entry(visit, WATCHDOG).map(|entry| entry.state);
+    if turn.spec.steps_for(turn.scene.node).rollback.is_empty() || watchdog == Some(StepState::Running) {
+        return Vec::new();
+    }
+    let uncounted = turn.scene.inventory.iter().flat_map(|inventory| &inventory.uncounted).map(|&key| key.to_owned());
+    let retire = watchdog.map(|_| Action::Retire { visit, entries: vec![WATCHDOG.to_owned()] });
+    retire.into_iter().chain([Action::Arm { visit, uncounted: uncounted.collect() }]).collect()
+}
+
+/// A host that comes back without its journal cannot show which steps have run.
+fn notice_lost_journal(turn: Turn, host: &Host, record: &Record, visit: u32) -> Flow {
+    let old_boot =
+        record.change.as_ref().and_then(|change| change.old_kubelet.as_ref()).map(|kubelet| &kubelet.boot_id);
+    let steps_ran = record.phase == Phase::Confirm || old_boot.is_some_and(|boot| *boot != host.boot_id);
+    if !steps_ran || host.journal.visit == visit || turn.recent.retry {
+        return Continue(());
+    }
+    let finding =
+        Finding::blocker(Rule::StepFailed, "a change has started, and its journal in /var/lib/unmoor is gone");
+    Break(Decision::stop(record.phase, vec![finding.about(turn.scene.node.object()).remedy(steps::retry_remedy(turn))]))
 }
 
 fn confirm_change(turn: Turn, host: &Host, record: &Record, run: &Run, change: &Change) -> Flow<Decision> {
@@ -102,8 +125,9 @@ fn confirm_change(turn: Turn, host: &Host, record: &Record, run: &Run, change: &
         let finding = Finding::blocker(Rule::NotConfirmed, format!("the steps have run, but {gap}"))
             .about(scene.node.object())
             .remedy(remedy);
+        let actions = if host.journal.closed.is_none() { arming(turn, host, run.visit) } else { Vec::new() };
         let wait = Wait::new(Clock::Confirm, spec.timeouts.confirm + rollback_allowance(turn), gap);
-        return Break(Decision::wait(Phase::Confirm, wait.on_host().reporting(vec![finding])));
+        return Break(Decision::wait(Phase::Confirm, wait.on_host().reporting(vec![finding])).after(actions));
     }
     let proof = turn.verify(record, Phase::Confirm)?;
     steps::run_all(turn, run.visit, Stage::Confirm)?;
@@ -132,7 +156,7 @@ fn hand_over(turn: Turn, record: &Record, mut actions: Vec<Action>) -> Decision 
         return Decision { phase: Phase::Confirm, actions, then };
     }
     actions.push(Action::Write(record.in_phase(Phase::Release, turn.scene.now)));
-    Decision::act(Phase::Release, actions)
+    Decision::act(record.phase, actions)
 }
 
 fn rollback_allowance(turn: Turn) -> Duration {

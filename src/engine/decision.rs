@@ -84,11 +84,14 @@ pub enum Action {
         stage: Stage,
         step: Step,
     },
-    /// Start an `upgrade` step, after leaving the rollback watchdog on the node if `arm` says so.
+    /// Leave the rollback watchdog on the node. Its guard lets the `uncounted` pod volumes through.
+    Arm {
+        visit: u32,
+        uncounted: Vec<String>,
+    },
     Upgrade {
         visit: u32,
         step: Step,
-        arm: bool,
         proof: Clean,
     },
     Retire {

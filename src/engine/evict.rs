@@ -18,13 +18,17 @@ use crate::rules::{damage, fence, providers, waivers};
 /// How long a mount without a pod is left to the kubelet before it counts as forgotten.
 const FORGOTTEN_SECONDS: i64 = 20;
 
-/// Continues once the fence stands and no pod is left to go.
-pub(super) fn pass(turn: Turn, record: &Record, may_mend: bool) -> Flow {
+/// Continues once the fence stands and no pod is left to go. `at_rest`: the host shows that no step is running.
+pub(super) fn pass(turn: Turn, record: &Record, at_rest: bool) -> Flow {
     let Turn { scene, spec, .. } = turn;
-    let pods = match turn.goal {
+    let mut pods = match turn.goal {
         Goal::Repair { .. } => repair::to_evict(turn),
         _ => pods::to_evict(scene, &spec.drain, Some(record)),
     };
+    if record.change.is_some() && !at_rest {
+        // A kubelet that restarts beside a Terminating pod can strand it, so only a volume is worth that risk.
+        pods.retain(|(_, pod)| pod.has_counted_volume());
+    }
     let tier = pods.first().map(|&(tier, _)| tier);
     let phase = if pods.is_empty() && record.phase > Phase::Evict { record.phase } else { Phase::Evict };
     let clock =
@@ -40,7 +44,7 @@ pub(super) fn pass(turn: Turn, record: &Record, may_mend: bool) -> Flow {
     if let Some(fence) = fence.clone().filter(|_| slots > 0) {
         return acting(vec![Action::Create(fence)]);
     }
-    let chores = chores(turn, phase, may_mend)?;
+    let chores = chores(turn, phase, at_rest)?;
     if !chores.is_empty() {
         return acting(chores);
     }
@@ -94,7 +98,7 @@ pub(super) fn pass(turn: Turn, record: &Record, may_mend: bool) -> Flow {
     )
 }
 
-fn chores(turn: Turn, phase: Phase, may_mend: bool) -> Flow<Vec<Action>> {
+fn chores(turn: Turn, phase: Phase, at_rest: bool) -> Flow<Vec<Action>> {
     let Turn { scene, .. } = turn;
     let anchors: Vec<Action> =
         anchors::stuck(turn).into_iter().filter_map(|volume| anchors::anchor(scene, volume)).take(1).collect();
@@ -102,7 +106,7 @@ fn chores(turn: Turn, phase: Phase, may_mend: bool) -> Flow<Vec<Action>> {
     let mut actions: Vec<Action> =
         fallen.chain(anchors::needless(turn, false)).map(|pod| Action::Remove(pod.into())).collect();
     actions.extend(anchors);
-    if may_mend {
+    if at_rest {
         let mends = due_mends(turn);
         actions.extend((!mends.is_empty()).then_some(Action::Mend(mends)));
         actions.extend(repair::force_deletions(turn));
@@ -120,8 +124,11 @@ fn due_mends(turn: Turn) -> Vec<Mend> {
         return Vec::new();
     };
     let is_due = |mount: &VolumeMount| {
-        let known_to_kubelet =
-            mount.volume.is_some_and(|volume| scene.node.volumes_in_use.iter().any(|name| volume.is_named_by(name)));
+        let known_to_kubelet = scene.node.volumes_in_use.iter().any(|name| {
+            let handle = inventory.data.get(mount.at.key).map(|data| &data.volume_handle);
+            mount.volume.is_some_and(|volume| volume.is_named_by(name))
+                || handle.is_some_and(|handle| name.ends_with(handle))
+        });
         // A pod's own mount that has outlived it keeps the kubelet from unstaging, so that one cannot be left to it.
         let left_to_kubelet = known_to_kubelet && mount.at.place.pod().is_none();
         let forgotten = !left_to_kubelet && turn.recent.idle_seconds(mount.path().as_str()) >= FORGOTTEN_SECONDS;

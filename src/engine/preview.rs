@@ -39,6 +39,8 @@ pub fn of(goal: Goal, spec: &Spec, scene: &Scene, findings: &[Finding]) -> Previ
         let stuck = scene.pods().filter(|pod| mends::can_force_delete(scene, inventory, pod));
         actions.extend(stuck.map(|pod| format!("force-delete {}", pod.object())));
     }
+    let lacks_steps = upgrading && spec.steps_for(scene.node).upgrade.is_empty();
+    actions.extend(lacks_steps.then(|| "nothing yet: apply needs a step under spec.steps.upgrade".into()));
     actions.extend(steps(Stage::Upgrade).chain(steps(Stage::Confirm)).filter(|_| upgrading));
     let migrated = if repairing { Vec::new() } else { target::migrating(scene, &spec.target) };
     let untouched = repairing && evicted.is_empty() && actions.is_empty()

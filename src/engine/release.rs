@@ -57,7 +57,8 @@ pub(super) fn on_request(turn: Turn, record: Option<&Record>, abandon: bool) -> 
             }
         }
     }
-    actions.push(Action::Write(record.in_phase(Phase::Release, scene.now)));
+    // The run ends here, so that a later `apply` does not take this release for its own finished work.
+    actions.push(Action::Write(Record { run: None, change: None, ..record.in_phase(Phase::Release, scene.now) }));
     Continue(Decision::act(Phase::Release, actions))
 }
 
@@ -76,9 +77,14 @@ fn judge_change(scene: &Scene, record: &Record, run: &Run, change: &Change, aban
         let last = changing().max_by_key(|entry| entry.started);
         return target::restart_gap(scene, change, last).map_or(Ok(Closed::Abandoned), Err);
     }
+    let passed =
+        entries().filter(|(name, entry)| Stage::Confirm.owns(name) && entry.state == StepState::Exited(0)).count();
     let gap = target::restart_gap(scene, change, changing().min_by_key(|entry| entry.started))
         .or_else(|| target::gap(scene, run.kubelet_version.as_ref(), &run.feature_gates))
-        .or_else(|| (record.phase != Phase::Confirm).then(|| "its steps are not known to have finished".into()));
+        .or_else(|| {
+            (record.phase != Phase::Confirm || passed < run.confirm_steps)
+                .then(|| "not all its steps have succeeded".into())
+        });
     gap.map_or(Ok(Closed::Confirmed), Err)
 }
 
@@ -172,8 +178,7 @@ pub(super) fn ready_counts(scene: &Scene, owners: &[Evicted]) -> Vec<u32> {
 fn unsettled(scene: &Scene, record: &Record) -> Vec<Finding> {
     let (cluster, node) = (scene.cluster, scene.node);
     let wanted = |owner: &Evicted| {
-        let unschedulable =
-            |pod: &Pod| pod.problem.is_some() && pod.owner.as_ref().is_some_and(|own| own.uid == owner.uid);
+        let is_its = |pod: &Pod| pod.owner.as_ref().is_some_and(|own| own.uid == owner.uid);
         match (owner.kind.as_str(), cluster.workloads.get(&owner.kind, &owner.uid)) {
             ("DaemonSet", Some(set)) => {
                 let tolerated = node.taints.iter().all(|taint| {
@@ -183,8 +188,11 @@ fn unsettled(scene: &Scene, record: &Record) -> Vec<Finding> {
             }
             ("Job", _) | ("DaemonSet" | "ReplicaSet" | "StatefulSet", None) => 0,
             // What needs a node that someone else has cordoned cannot come back through us.
-            _ if node.cordoned && cluster.unbound_pods().any(unschedulable) => 0,
-            (_, workload) => workload.map_or(u32::MAX, |workload| workload.desired),
+            _ if node.cordoned && cluster.unbound_pods().any(|pod| is_its(pod) && pod.problem.is_some()) => 0,
+            (_, Some(workload)) => workload.desired,
+            // Nothing says how many pods an operator wants, and some never replace theirs.
+            (_, None) if cluster.every_pod().any(|pod| is_its(pod) && pod.is_live() && !pod.ready) => u32::MAX,
+            (_, None) => 0,
         }
         .min(owner.ready)
     };

@@ -78,6 +78,7 @@ pub(super) fn begin(turn: Turn, previous: Option<&Record>) -> Flow<Decision> {
             kubelet_version,
             feature_gates,
             previous_version: scene.node.kubelet.clone(),
+            confirm_steps: spec.steps_for(scene.node).confirm.len(),
             visit,
         });
         record.migrating = target::migrating(scene, target).iter().map(|volume| volume.object()).collect();

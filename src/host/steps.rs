@@ -1,14 +1,12 @@
 //! Starts steps on a host and writes to its journal.
 
-use std::time::Duration;
-
 use super::session::Session;
 use super::{HostError, STEP};
 use crate::model::host::ConfigFile;
 use crate::model::journal::{Closed, JournalKey, Stage, WATCHDOG};
 use crate::model::record::WantedGates;
 use crate::model::text::{digest, quote, quote_bytes};
-use crate::plan::{Step, kubelet_config};
+use crate::plan::{Rollback, Step, kubelet_config};
 use crate::rules::clean::Clean;
 
 const DEFAULT_HEALTH_CHECK: &str =
@@ -28,16 +26,16 @@ impl<'a> Visit<'a> {
         Self { session, directory: format!("{}/{number}", key.as_str()) }
     }
 
-    /// Starts a step unless it has been started before. With a proof, the node first checks its mounts again.
+    /// False if it has been started before. With a proof, the node first checks its mounts again.
     pub async fn start(
         &mut self,
         entry: &str,
         environment: &Environment,
         script: &[u8],
         proof: Option<&Clean>,
-    ) -> Result<(), HostError> {
+    ) -> Result<bool, HostError> {
         let arguments = vec![entry.into(), assignments(environment).into_bytes(), script.to_vec()];
-        self.call("start", [arguments, guard(proof)].concat()).await.map(drop)
+        self.call("start", [arguments, guard(proof)].concat()).await
     }
 
     /// Claims a step that runs on the operator's side. False if it has been claimed before.
@@ -59,28 +57,27 @@ impl<'a> Visit<'a> {
         self.call("close", vec![word.into()]).await.map(drop)
     }
 
-    /// Leaves a process on the node that runs `steps` if the kubelet stays unhealthy for `after`.
+    /// Leaves a process on the node that runs `steps` if the kubelet stays unhealthy.
     pub async fn arm_rollback(
         &mut self,
         steps: &[Step],
-        after: Duration,
-        health_check: Option<&str>,
+        settings: &Rollback,
         environment: &Environment,
-        proof: &Clean,
+        uncounted: &[String],
     ) -> Result<(), HostError> {
         let mut words =
             ["sh", "-c", &STEP.replace('\r', ""), "unmoor", &self.directory, "watch"].map(String::from).to_vec();
-        words.push(after.as_secs().max(1).to_string());
+        words.push(settings.after.as_secs().max(1).to_string());
         words.extend([
-            health_check.unwrap_or(DEFAULT_HEALTH_CHECK).to_owned(),
-            proof.uncounted().join(" "),
+            settings.health_check.as_deref().unwrap_or(DEFAULT_HEALTH_CHECK).to_owned(),
+            uncounted.join(" "),
             assignments(environment),
         ]);
         words.extend(
             steps.iter().flat_map(|step| [Stage::Rollback.entry(&step.name), step.run.clone().unwrap_or_default()]),
         );
         let script = words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ");
-        self.start(WATCHDOG, environment, script.as_bytes(), None).await
+        self.start(WATCHDOG, environment, script.as_bytes(), None).await.map(drop)
     }
 
     /// False if the entry was already claimed.

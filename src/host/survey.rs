@@ -8,7 +8,7 @@ use super::frame::{Section, Sections, fields, first_line, lines, number};
 use super::{HostError, mountinfo};
 use crate::model::host::{Device, Host, HostPath, Kubelet, LoopDevice, Mount, MountTable, OpenPath, Process};
 use crate::model::journal::{Closed, Journal, StepEntry, StepState};
-use crate::model::text::digest;
+use crate::model::text::digest_of_parts;
 use crate::upstream::backends::{is_disk, is_fuse, is_network};
 use crate::upstream::gates;
 use crate::upstream::paths::{locate, pod_of_cgroup};
@@ -196,7 +196,7 @@ fn kubelet(pid: u32, start_ticks: u64, booted: Timestamp, body: &[u8]) -> Option
     Some((kubelet, program, namespace))
 }
 
-/// Fills in every table, and returns the digest of the kubelet's.
+/// Fills in every table, and returns what the collector's `table_digest` would have given for the kubelet's.
 fn tables(sections: &Sections, kubelet_namespace: u64, host: &mut Host) -> Result<String, HostError> {
     let mut found: Vec<(MountTable, &[u8])> = Vec::new();
     for section in sections.named("table") {
@@ -247,7 +247,9 @@ fn tables(sections: &Sections, kubelet_namespace: u64, host: &mut Host) -> Resul
         table.mounts.shrink_to_fit();
     }
     host.other_tables.sort_by_key(|table| (table.pid, table.namespace));
-    Ok(digest(text))
+    let finders = ["/kubernetes.io", "/volume"].map(memchr::memmem::Finder::new);
+    let lines = text.split_inclusive(|&byte| byte == b'\n');
+    Ok(digest_of_parts(lines.filter(|line| finders.iter().any(|finder| finder.find(line).is_some()))))
 }
 
 fn open_paths(body: &[u8]) -> Vec<OpenPath> {

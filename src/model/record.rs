@@ -49,6 +49,9 @@ pub struct Run {
     pub feature_gates: WantedGates,
     #[serde(default)]
     pub previous_version: Option<Build>,
+    /// How many `confirm` steps must succeed, for a `release` that has no plan to count them in.
+    #[serde(default)]
+    pub confirm_steps: usize,
     /// Which of this plan's visits to the node this is; see [`super::journal`].
     pub visit: u32,
 }

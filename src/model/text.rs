@@ -34,10 +34,17 @@ pub fn printable(text: &str) -> String {
 
 /// The SHA-256 of `data` in lower-case hex.
 pub fn digest(data: impl AsRef<[u8]>) -> String {
-    Sha256::digest(data).iter().fold(String::new(), |mut hex, byte| {
-        let _ = write!(hex, "{byte:02x}");
-        hex
-    })
+    digest_of_parts([data.as_ref()])
+}
+
+pub fn digest_of_parts<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
+    parts.into_iter().fold(Sha256::new(), Sha256::chain_update).finalize().iter().fold(
+        String::new(),
+        |mut hex, byte| {
+            let _ = write!(hex, "{byte:02x}");
+            hex
+        },
+    )
 }
 
 /// Enough of [`digest`] to tell names apart.

@@ -72,6 +72,12 @@ pub fn subject(finding: &Finding) -> String {
     printable(&parts.join(" "))
 }
 
+/// The subject to put before the message: without the object, if the message names it anyway.
+pub fn lead_in(finding: &Finding) -> String {
+    let is_named = finding.object.as_ref().is_some_and(|object| finding.message.contains(&object.to_string()));
+    if is_named { printable(finding.node.as_deref().unwrap_or_default()) } else { subject(finding) }
+}
+
 /// Subject, message, path and remedy, printable, a line for each of the last three.
 pub fn in_full(finding: &Finding) -> String {
     let mut text = subject(finding);

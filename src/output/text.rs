@@ -85,7 +85,7 @@ pub fn body(group: &Group) -> String {
 
 fn described(finding: &Finding) -> String {
     let message = printable(&finding.message);
-    let mut text = match findings::subject(finding).as_str() {
+    let mut text = match findings::lead_in(finding).as_str() {
         "" => format!("    - {message}\n"),
         subject => format!("    - {BOLD}{subject}{BOLD:#}: {message}\n"),
     };

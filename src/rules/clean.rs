@@ -18,11 +18,17 @@ use crate::upstream::paths::Place;
 pub struct Clean {
     evidence: Evidence,
     uncounted: Vec<String>,
+    warnings: Vec<Finding>,
 }
 
 impl Clean {
     pub fn evidence(&self) -> &Evidence {
         &self.evidence
+    }
+
+    /// What was seen that is worth knowing and does not break the promise.
+    pub fn warnings(&self) -> &[Finding] {
+        &self.warnings
     }
 
     /// The pod volumes that the node's own check must let through.
@@ -50,7 +56,11 @@ pub fn prove(scene: &Scene, record: Option<&Record>) -> Result<Clean, Vec<Findin
         pods: scene.pods().count(),
         fences: scene.own_pods(Role::Fence).map(|fence| fence.object().to_string()).collect(),
     };
-    Ok(Clean { evidence, uncounted: inventory.uncounted.iter().map(|&key| key.to_owned()).collect() })
+    Ok(Clean {
+        evidence,
+        warnings: damage::idle_mappings(inventory).collect(),
+        uncounted: inventory.uncounted.iter().map(|&key| key.to_owned()).collect(),
+    })
 }
 
 fn drain_command(scene: &Scene) -> String {

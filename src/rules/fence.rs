@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::pods::Tier;
+use super::pods::{Tier, is_pinned};
 use super::scene::Scene;
 use crate::model::finding::{Finding, ObjectRef};
 use crate::model::pod::{Pod, Role};
@@ -166,7 +166,7 @@ pub fn obstacles(scene: &Scene, evicted: &[(Tier, &Pod)]) -> Vec<Finding> {
     for (_, pod) in
         evicted.iter().filter(|(_, pod)| pod.is_live() && pod.has_counted_volume() && !pod.is_owned_by("DaemonSet"))
     {
-        let pinned = scene.cluster.workload_of(pod).is_some_and(|owner| owner.template.node_name.is_some());
+        let pinned = is_pinned(scene, pod);
         let tolerant = pod.owner.is_some() && pod.placement.tolerates_cordon();
         found.extend(
             bypass(pinned, pod.placement.scheduler.as_ref().filter(|_| tolerant))

@@ -78,10 +78,10 @@ impl<'a> Inventory<'a> {
         }
     }
 
-    /// The kubelet and the CSI plugins do the unmounting, and other pods let go when they are evicted.
+    /// The kubelet and the CSI plugins do the unmounting, and a pod that is terminating is about to let go.
     fn is_foreign(&self, pid: u32) -> bool {
         self.host.kubelet.as_ref().is_none_or(|kubelet| kubelet.pid != pid)
-            && self.pod_of_process(pid).is_none_or(|pod| !leaves(pod) && !is_csi_plugin(pod))
+            && self.pod_of_process(pid).is_none_or(|pod| !pod.is_terminating() && !is_csi_plugin(pod))
     }
 }
 
@@ -97,7 +97,9 @@ fn open_files(inventory: &Inventory) -> Vec<(usize, Holder)> {
             .filter(|at| !matches!((at.place, &holder), (Place::Block { .. }, Holder::Loop(_))))?;
         let within =
             |suffix: &str| at.suffix.strip_prefix(suffix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
-        Some((inventory.mounts.iter().rposition(|mount| within(mount.at.suffix))?, holder))
+        let index = inventory.mounts.iter().rposition(|mount| within(mount.at.suffix))?;
+        let by_own_pod = |pid: u32| inventory.host.pod_of(pid).is_some_and(|uid| at.place.pod() == Some(uid));
+        (!matches!(holder, Holder::Process { pid, .. } if by_own_pod(pid))).then_some((index, holder))
     };
     by_processes.chain(by_loops).filter_map(holding).collect()
 }

@@ -12,7 +12,7 @@ use crate::model::pod::Pod;
 use crate::model::text::digest;
 use crate::model::volume::VolumeKind;
 use crate::upstream::migration;
-use crate::upstream::paths::{Located, Place, is_api_uid, locate};
+use crate::upstream::paths::{Located, Place, attachment_name, is_api_uid, is_directory_of, locate};
 use crate::upstream::releases::stages_by_handle;
 
 /// Why the kubelet may never unmount something.
@@ -91,7 +91,7 @@ impl<'a> Inventory<'a> {
             data: host.volume_data.iter().filter_map(|(path, data)| Some((locate(path.as_str())?.key, data))).collect(),
         };
         inventory.list_mounts(cluster);
-        inventory.name_shared_mounts(cluster);
+        inventory.name_shared_mounts(cluster, node);
         inventory.judge_use(cluster, node);
         holders::find(cluster, &mut inventory);
         inventory
@@ -186,7 +186,7 @@ impl<'a> Inventory<'a> {
     }
 
     /// Staging and global paths hold no volume name, so it is found by handle, by disk name or by device.
-    fn name_shared_mounts(&mut self, cluster: &'a Cluster) {
+    fn name_shared_mounts(&mut self, cluster: &'a Cluster, node: &Node) {
         let wanted: Vec<Volume> = self.pods.values().flat_map(|pod| volumes::of_pod(cluster, pod)).collect();
         let mut by_digest: HashMap<String, Volume> =
             wanted.iter().map(|volume| (digest(&volume.source.id), *volume)).collect();
@@ -202,17 +202,18 @@ impl<'a> Inventory<'a> {
             mount.volume = match mount.at.place {
                 Place::Staging { driver, handle_digest } => by_digest.get(handle_digest).copied().or_else(|| {
                     let Some(data) = self.data.get(mount.at.key) else { return same_device };
-                    every()
-                        .find(|volume| volume.source.driver == driver && volume.source.id == data.volume_handle)
-                        .or(same_device)
+                    // The attachment leads to a migrated volume too, whose handle is not in its PersistentVolume.
+                    let attachment =
+                        cluster.attachments.get(&node.name, &attachment_name(&data.volume_handle, driver, &node.name));
+                    let attached =
+                        attachment.and_then(|attachment| cluster.volumes.get(&attachment.volume)).map(Volume::from);
+                    let by_handle = || {
+                        every().find(|volume| volume.source.driver == driver && volume.source.id == data.volume_handle)
+                    };
+                    attached.or_else(by_handle).or(same_device)
                 }),
                 Place::Global { plugin, disk } | Place::Block { plugin, volume: disk, .. } if plugin != "csi" => {
-                    same_device.or_else(|| {
-                        let in_tree = migration::by_name(&format!("kubernetes.io/{plugin}"))?;
-                        let directory = |id: &str| id.rsplit('/').next().unwrap_or(id).replace(':', "-image-");
-                        every()
-                            .find(|volume| volume.source.field == in_tree.field && directory(&volume.source.id) == disk)
-                    })
+                    same_device.or_else(|| every().find(|volume| is_directory_of(plugin, disk, volume.source)))
                 }
                 _ => None,
             };

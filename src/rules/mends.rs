@@ -9,7 +9,7 @@ use super::volumes::Volume;
 use crate::model::host::HostPath;
 use crate::model::pod::Pod;
 use crate::model::text::{digest, quote};
-use crate::upstream::paths::{Located, Place, locate};
+use crate::upstream::paths::{Located, Place, attachment_name, locate};
 use crate::upstream::releases::stages_by_handle;
 
 /// How long past its grace period a Terminating pod counts as stuck.
@@ -85,11 +85,22 @@ pub fn unmounts(inventory: &Inventory, is_due: impl Fn(&VolumeMount) -> bool) ->
     });
 
     chosen.sort_by_key(|mount| unmount_order(mount));
-    let unmounts =
-        chosen.iter().flat_map(|mount| std::iter::repeat_n(Mend::Unmount(mount.path().clone()), mount.stacked));
-    // An in-tree directory left in a pod would keep the pod Terminating. Others are removed once seen to be empty.
-    let in_tree = chosen.iter().filter(|mount| mount.stale == Some(Stale::PreMigration));
-    unmounts.chain(in_tree.filter_map(|mount| removal(mount.path(), &mount.at))).collect()
+    let mut mends = Vec::new();
+    for mount in &chosen {
+        mends.extend(std::iter::repeat_n(Mend::Unmount(mount.path().clone()), mount.stacked));
+        // The driver made this directory, below the one that the kubelet gave it.
+        let is_deeper =
+            mount.at.place.plugin() == Some("csi") && mount.path().as_str()[mount.at.end..].matches('/').count() > 1;
+        mends.extend(is_deeper.then(|| Mend::RemoveEmpty(mount.path().clone())));
+    }
+    // An in-tree directory left in a pod keeps it Terminating, and a private copy of a mount lasts as long as its
+    // directory. Other directories are removed once they are seen to be empty.
+    let is_copied = |mount: &VolumeMount| {
+        inventory.strays.iter().any(|stray| stray.mount.point.as_str().ends_with(mount.at.suffix))
+    };
+    let urgent = chosen.iter().filter(|mount| mount.stale == Some(Stale::PreMigration) || is_copied(mount));
+    mends.extend(urgent.filter_map(|mount| removal(mount.path(), &mount.at)));
+    mends
 }
 
 /// SubPaths, then pod mounts, then shared ones; within each, the deepest first.
@@ -116,7 +127,9 @@ fn removal(path: &HostPath, at: &Located) -> Option<Mend> {
 /// Empty volume directories that no kubelet will come back to.
 pub fn leftovers(scene: &Scene, inventory: &Inventory) -> Vec<Mend> {
     let host = inventory.host;
-    let mounted: HashSet<&str> = inventory.mounts.iter().map(|mount| mount.at.key).collect();
+    // Removing a directory detaches what other namespaces have mounted on it, which would hide a file that is open there.
+    let open = host.open_paths.iter().filter_map(|open| Some(locate(open.path.as_str())?.key));
+    let mounted: HashSet<&str> = inventory.mounts.iter().map(|mount| mount.at.key).chain(open).collect();
     let occupied: HashSet<&str> = host.occupied.iter().filter_map(|path| Some(locate(path.as_str())?.key)).collect();
     let known = ["/mount", "/globalmount", "/vol_data.json", ""];
     let listed = || host.directories.iter().filter_map(|path| Some((path, locate(path.as_str())?)));
@@ -216,7 +229,7 @@ fn volume_data(scene: &Scene, inventory: &Inventory, volume: Volume) -> Option<S
         "volumeHandle": handle,
         "driverName": driver,
         "nodeName": node,
-        "attachmentID": format!("csi-{}", digest(format!("{handle}{driver}{node}"))),
+        "attachmentID": attachment_name(handle, driver, node),
         "volumeLifecycleMode": "Persistent",
     });
     Some(data.to_string())

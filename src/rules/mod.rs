@@ -15,5 +15,7 @@ pub mod providers;
 pub mod room;
 pub mod scene;
 pub mod target;
+#[cfg(test)]
+mod tests;
 pub mod volumes;
 pub mod waivers;

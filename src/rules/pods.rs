@@ -1,5 +1,6 @@
 //! What a drain does with each pod, and what forbids evicting one.
 
+use super::fence::EXEMPT_LABEL;
 use super::providers;
 use super::scene::Scene;
 use crate::model::finding::Finding;
@@ -15,7 +16,7 @@ use crate::plan::Drain;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tier {
     Ordinary,
-    /// Tolerates the cordon, so only the fence keeps its replacement away.
+    /// Gets past the cordon, so only the fence keeps its replacement away.
     Tolerant,
     Daemon,
     Provider,
@@ -31,9 +32,10 @@ pub fn to_evict<'a>(scene: &Scene<'a>, drain: &Drain, record: Option<&Record>) -
 
 fn tier(scene: &Scene, drain: &Drain, record: Option<&Record>, pod: &Pod) -> Option<Tier> {
     let daemon = pod.is_owned_by("DaemonSet") && scene.cluster.workload_of(pod).is_some();
-    if pod.role().is_some() || pod.static_uid.is_some() {
-        None
-    } else if !pod.has_counted_volume() && (daemon || came_back(scene, record, pod)) {
+    let may_stay = || daemon || pod.labels.contains_key(EXEMPT_LABEL) || came_back(scene, record, pod);
+    // Whatever arrives after the cordon has a way past it.
+    let is_late = record.is_some_and(|record| pod.created.is_some_and(|created| created > record.since));
+    if pod.role().is_some() || pod.static_uid.is_some() || (!pod.has_counted_volume() && may_stay()) {
         None
     } else if pod.is_finished() && !daemon {
         Some(Tier::Ordinary)
@@ -41,21 +43,25 @@ fn tier(scene: &Scene, drain: &Drain, record: Option<&Record>, pod: &Pod) -> Opt
         Some(Tier::Provider)
     } else if daemon {
         Some(Tier::Daemon)
-    } else if pod.placement.tolerates_cordon() {
+    } else if pod.placement.tolerates_cordon() || is_pinned(scene, pod) || is_late {
         Some(Tier::Tolerant)
     } else {
         Some(Tier::Ordinary)
     }
 }
 
+/// Whether its controller's template names the node.
+pub fn is_pinned(scene: &Scene, pod: &Pod) -> bool {
+    scene.cluster.workload_of(pod).is_some_and(|owner| owner.template.node_name.is_some())
+}
+
 /// A replacement that got past the fence would come back after every eviction.
 fn came_back(scene: &Scene, record: Option<&Record>, pod: &Pod) -> bool {
-    let pinned = scene.cluster.workload_of(pod).is_some_and(|owner| owner.template.node_name.is_some());
     let evicted = |record: &Record| {
         record.evicted.iter().any(|evicted| pod.owner.as_ref().is_some_and(|owner| owner.uid == evicted.uid))
     };
-    // A pinned pod returns before there is a fence, so it is evicted once more after that.
-    (pinned || record.is_some_and(evicted)) && scene.own_pods(Role::Fence).any(|fence| pod.created >= fence.created)
+    (is_pinned(scene, pod) || record.is_some_and(evicted))
+        && scene.own_pods(Role::Fence).any(|fence| pod.created >= fence.created)
 }
 
 /// Why the pod must not, or cannot, be evicted.

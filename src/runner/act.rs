@@ -19,7 +19,7 @@ use crate::host::steps::{Environment, Visit, feature_gates_script};
 use crate::host::{HostError, mend};
 use crate::model::event::Happening;
 use crate::model::finding::Finding;
-use crate::model::journal::Stage;
+use crate::model::journal::{Stage, WATCHDOG};
 use crate::model::pod::Role;
 use crate::model::record::Record;
 use crate::model::report::Failure;
@@ -31,6 +31,7 @@ use crate::rules::mends::Mend;
 const EVICTIONS_AT_ONCE: usize = 16;
 /// How long after its evidence was gathered a proof may start a step.
 const PROOF_LIFETIME: Duration = Duration::from_secs(5);
+const JUST_NOW: Duration = Duration::from_millis(40);
 /// A budget that seems open and still refuses is asked again after this long.
 const BUDGET_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -80,7 +81,7 @@ impl Turn<'_> {
             Action::Hold(record) => {
                 self.write(&record, Mark::Hold).await?;
                 self.did(if record.cordoned { "cordoned" } else { "held; it was cordoned already" });
-                self.announce("UnmoorHeld", "unmoor holds the node and is draining it", false).await;
+                self.announce("UnmoorHeld", "unmoor holds the node and is draining it".into(), false);
             }
             Action::Write(record) => self.write(&record, Mark::RecordOnly).await?,
             Action::Uncordon(record) => {
@@ -108,40 +109,44 @@ impl Turn<'_> {
                 }
             }
             Action::Start { visit, stage, step } => self.start_step(visit, stage, &step, None).await?,
-            Action::Upgrade { visit, step, arm, proof } => {
+            Action::Arm { visit, uncounted } => {
+                let (spec, environment) = (&context.plan.spec, self.environment("rollback"));
+                let steps = &spec.steps_for(&self.node).rollback;
+                self.visit(visit).await?.arm_rollback(steps, &spec.rollback, &environment, &uncounted).await?;
+            }
+            Action::Upgrade { visit, step, proof } => {
                 if self.proved.is_none_or(|proved| proved.elapsed() > PROOF_LIFETIME) {
                     return Err(Setback::Outdated);
                 }
-                context.events.emit(Some(&self.node.name), Happening::Proved(proof.evidence().clone()));
-                if arm {
-                    let (spec, environment) = (&context.plan.spec, self.environment("rollback"));
-                    let (steps, rollback) = (&spec.steps_for(&self.node).rollback, &spec.rollback);
-                    self.visit(visit)
-                        .await?
-                        .arm_rollback(steps, rollback.after, rollback.health_check.as_deref(), &environment, &proof)
-                        .await?;
-                }
+                self.report_proof(&proof);
                 self.start_step(visit, Stage::Upgrade, &step, Some(&proof)).await?;
             }
             Action::Retire { visit, entries } => {
                 self.visit(visit).await?.retire(&entries).await?;
-                self.recent.retry = false;
-                self.did(format!("set aside {} to run again", entries.join(", ")));
+                if entries != [WATCHDOG] {
+                    self.recent.retry = false;
+                    self.did(format!("set aside {} to run again", entries.join(", ")));
+                }
             }
             Action::Close { visit, how } => self.visit(visit).await?.close(how).await?,
-            Action::Announce(proof) => {
-                context.events.emit(Some(&self.node.name), Happening::Proved(proof.evidence().clone()))
-            }
+            Action::Announce(proof) => self.report_proof(&proof),
         }
         Ok(())
+    }
+
+    fn report_proof(&mut self, proof: &Clean) {
+        self.context.events.emit(Some(&self.node.name), Happening::Proved(proof.evidence().clone()));
+        self.notes.extend_from_slice(proof.warnings());
     }
 
     fn did(&self, what: impl Into<String>) {
         self.context.did(&self.node.name, what);
     }
 
-    pub(super) async fn announce(&self, reason: &str, message: &str, is_warning: bool) {
-        nodes::announce(&self.context.api, &self.node, reason, message, is_warning).await;
+    /// The Event is sent beside the work, and waited for when the turn ends.
+    pub(super) fn announce(&mut self, reason: &'static str, message: String, is_warning: bool) {
+        let (api, node) = (self.context.api.clone(), self.node.name.clone());
+        self.announcements.spawn_local(async move { nodes::announce(&api, &node, reason, &message, is_warning).await });
     }
 
     pub(super) async fn look(&mut self) -> Result<(), Failure> {
@@ -151,7 +156,10 @@ impl Turn<'_> {
     /// The host first: whatever the API server then confirms was true while the host was read, or is newer.
     async fn recheck(&mut self) -> Result<(), Setback> {
         let mirror = &self.context.mirror;
-        self.look().await?;
+        // A look that has only just ended is as good as a new one.
+        if self.link.looked.is_none_or(|looked| Timestamp::now().duration_since(looked).unsigned_abs() > JUST_NOW) {
+            self.look().await?;
+        }
         let looked = Instant::now();
         if mirror.is_current(&self.node.name).await? && mirror.trouble().is_none() {
             (self.recent.current, self.proved, self.mismatches) = (true, Some(looked), 0);
@@ -184,7 +192,7 @@ impl Turn<'_> {
     async fn forget(&mut self, record: &Record) -> Result<(), Setback> {
         self.close_link().await;
         self.write(record, Mark::Forget).await?;
-        self.announce("UnmoorReleased", "unmoor has released the node", false).await;
+        self.announce("UnmoorReleased", "unmoor has released the node".into(), false);
         Ok(())
     }
 
@@ -192,7 +200,9 @@ impl Turn<'_> {
     pub(super) async fn close_link(&mut self) {
         let context = self.context;
         self.link.close(context).await;
-        host_pod::remove_left(&context.api, &context.mirror, &self.node).await;
+        if !self.link.has_used_a_pod() {
+            host_pod::remove_left(&context.api, &context.mirror, &self.node).await;
+        }
     }
 
     async fn create(&mut self, own: &OwnPod) -> Result<(), Setback> {
@@ -319,10 +329,10 @@ impl Turn<'_> {
         if self.context.standing() != Standing::Held || self.goal != Goal::Apply {
             return Err(Setback::Outdated);
         }
-        if step.place == Place::Operator {
-            if !self.visit(visit).await?.claim(&entry, proof).await? {
-                return Ok(());
-            }
+        // The step may cut the connection before its start is confirmed; the journal then tells.
+        self.recent.retry = false;
+        let is_new = if step.place == Place::Operator {
+            self.visit(visit).await?.claim(&entry, proof).await?
         } else {
             let script = self.script(step).map_err(|problem| {
                 let finding = Finding::blocker(Rule::StepFailed, format!("step {entry} cannot start: {problem}"));
@@ -330,15 +340,15 @@ impl Turn<'_> {
                     "Name the kubelet's config file in the step's configFile, or set the gates with a run step.",
                 )])
             })?;
-            // The step may cut the connection before its start is confirmed; the journal then tells.
-            self.recent.retry = false;
-            self.visit(visit).await?.start(&entry, &environment, &script, proof).await?;
+            self.visit(visit).await?.start(&entry, &environment, &script, proof).await?
+        };
+        if !is_new {
+            return Err(Setback::Trouble(format!("step {entry} has been claimed already")));
         }
-        self.recent.retry = false;
         self.clocks.restart();
         self.did(format!("started step {entry}"));
         if stage == Stage::Upgrade {
-            self.announce("UnmoorStep", &format!("the node is clean, and step {entry} has started"), false).await;
+            self.announce("UnmoorStep", format!("the node is clean, and step {entry} has started"), false);
         }
         if step.place == Place::Operator { self.run_here(visit, &entry, step, &environment).await } else { Ok(()) }
     }

@@ -1,6 +1,7 @@
 //! The way to one node's host, and the last thing seen there.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
@@ -25,10 +26,13 @@ pub struct Link {
     pub sight: Sight,
     /// When the last look ended; None once we have changed the host since.
     pub looked: Option<Timestamp>,
+    pub look_took: Duration,
     /// Whether the host has given evidence at any time.
     pub inspected: bool,
     /// The process whose mount namespace is the kubelet's, if the shell is in another.
     pub enter: Option<u32>,
+    /// The last look that was seen through failed.
+    unreachable: bool,
     pod: Option<HostPodLink>,
     session: Option<Session>,
     gates: Option<(ProcessId, BTreeMap<String, bool>)>,
@@ -40,8 +44,10 @@ impl Link {
             node: node.to_owned(),
             sight: Sight::Skipped,
             looked: None,
+            look_took: Duration::ZERO,
             inspected: false,
             enter: None,
+            unreachable: false,
             pod: None,
             session: None,
             gates: None,
@@ -74,12 +80,14 @@ impl Link {
     pub async fn look(&mut self, context: &Context) {
         // The old sight goes first: it must not outlive a look that is given up, and may be large.
         (self.sight, self.looked) = (Sight::Skipped, None);
+        let began = Instant::now();
         self.sight = match self.collect(context).await {
             Ok(host) => Sight::Seen(Box::new(host)),
             Err(error) => Sight::Failed(error.0),
         };
-        self.inspected |= self.sight.host().is_some();
-        self.looked = Some(Timestamp::now());
+        self.unreachable = self.sight.host().is_none();
+        self.inspected |= !self.unreachable;
+        (self.looked, self.look_took) = (Some(Timestamp::now()), began.elapsed());
     }
 
     async fn collect(&mut self, context: &Context) -> Result<Host, HostError> {
@@ -117,11 +125,15 @@ impl Link {
         }
     }
 
+    pub fn has_used_a_pod(&self) -> bool {
+        self.pod.is_some()
+    }
+
     pub async fn close(&mut self, context: &Context) {
         self.session = None;
         // After losing the Lease the pod is the next run's. And with the kubelet down its container would linger
         // unknown to the API, and keep the node from being clean; the run that resumes removes it.
-        let down = self.sight.host().is_none()
+        let down = self.unreachable
             && context.mirror.node(&self.node).is_some_and(|node| {
                 node.record().is_ok_and(|record| record.is_some_and(|record| record.change.is_some()))
             });

@@ -42,10 +42,16 @@ impl Signals {
 
     pub fn check(&self) -> Result<(), Failure> {
         match *self.0.borrow() {
-            Some(Outcome::Terminated) => {
-                Err(Failure::new(Outcome::Terminated, "stopped by SIGTERM", "Run the command again to go on."))
-            }
-            Some(outcome) => Err(Failure::new(outcome, "interrupted", "Run the command again to go on.")),
+            Some(Outcome::Terminated) => Err(Failure::new(
+                Outcome::Terminated,
+                "stopped by SIGTERM",
+                "Run the command again to go on, or give a held node back with unmoor release.",
+            )),
+            Some(outcome) => Err(Failure::new(
+                outcome,
+                "interrupted",
+                "Run the command again to go on, or give a held node back with unmoor release.",
+            )),
             None => Ok(()),
         }
     }

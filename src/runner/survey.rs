@@ -17,7 +17,8 @@ const HOSTS_AT_ONCE: usize = 16;
 const SECOND_LOOK_AFTER: Duration = Duration::from_secs(2);
 
 /// What a healthy node shows for a moment while a volume is on its way in or out.
-const PASSING: [Rule; 11] = [
+const PASSING: [Rule; 12] = [
+    Rule::NotInspected,
     Rule::OrphanedMount,
     Rule::MountBusy,
     Rule::MountInOtherNamespace,

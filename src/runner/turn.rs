@@ -5,6 +5,7 @@ use std::mem::{Discriminant, discriminant};
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
+use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::Context;
@@ -13,7 +14,7 @@ use super::link::Link;
 use crate::cluster::lease::{Lock, Standing};
 use crate::cluster::nodes::Mark;
 use crate::cluster::pods;
-use crate::engine::{self, Action, Clock, Decision, Goal, PodRef, Recent, Then, Wait};
+use crate::engine::{self, Action, Clock, Decision, Goal, OwnPod, PodRef, Recent, Then, Wait};
 use crate::model::event::Happening;
 use crate::model::finding::Finding;
 use crate::model::node::Node;
@@ -38,6 +39,10 @@ impl Clocks {
     fn switch(&mut self, clock: Option<Clock>) -> Duration {
         if let Some((running, since)) = self.running.take() {
             *self.used.entry(running).or_default() += since.elapsed();
+        }
+        // Evidence is gathered many times in a long wait; only gathering that gets nowhere is limited.
+        if clock.is_some_and(|clock| clock != Clock::Evidence) {
+            self.used.remove(&Clock::Evidence);
         }
         self.running = clock.map(|clock| (clock, Instant::now()));
         clock.and_then(|clock| self.used.get(&clock).copied()).unwrap_or_default()
@@ -72,6 +77,7 @@ pub struct Turn<'a> {
     pub(super) recent: Recent,
     pub(super) clocks: Clocks,
     pub(super) notes: Vec<Finding>,
+    pub(super) announcements: JoinSet<()>,
     /// When the evidence for the latest proof was gathered.
     pub(super) proved: Option<Instant>,
     /// Rechecks in a row at which the watches were behind.
@@ -98,6 +104,7 @@ impl<'a> Turn<'a> {
             recent,
             clocks,
             notes,
+            announcements: JoinSet::new(),
             proved: None,
             mismatches: 0,
             created: None,
@@ -143,10 +150,11 @@ impl<'a> Turn<'a> {
             }
         }
         let (name, succeeded) = (self.node.name.clone(), state.is_ok());
-        let message = state.map_or_else(|why| format!("stopped: {why}"), String::from);
+        let message = state.map_or_else(|why| why, String::from);
         self.context.events.emit(Some(&name), Happening::Ended { success: succeeded, message: message.clone() });
         findings.append(&mut self.notes);
         let fetched = timeout(Duration::from_secs(3), self.context.mirror.fetch_node(&name)).await;
+        self.announcements.join_all().await;
         let node = fetched.ok().and_then(Result::ok).unwrap_or(Some(self.node));
         let mut report =
             node.as_ref().map_or_else(|| NodeReport { name: name.clone(), ..NodeReport::default() }, NodeReport::from);
@@ -188,6 +196,11 @@ impl<'a> Turn<'a> {
         };
         self.recent.current = false;
         let Some(Decision { phase, actions, then }) = decision else { return Ok(Some(End::Stop(vec![self.gone()]))) };
+        // The node is inspected again around each `prepare` step, which is no news.
+        let phase = if phase == Phase::Inspect && self.phase == Some(Phase::Prepare) { Phase::Prepare } else { phase };
+        if self.phase.is_none() && matches!(phase, Phase::Prepare | Phase::Cordon) {
+            context.events.emit(Some(&self.node.name), Happening::Entered(Phase::Inspect));
+        }
         if self.phase.replace(phase) != Some(phase) {
             context.events.emit(Some(&self.node.name), Happening::Entered(phase));
         }
@@ -202,7 +215,9 @@ impl<'a> Turn<'a> {
         });
         let acted = !actions.is_empty();
         // Anchors and mends are still worth doing when time is up.
-        for action in actions.into_iter().filter(|action| expired.is_none() || !matches!(action, Action::Evict(_))) {
+        let evicts =
+            |action: &Action| matches!(action, Action::Evict(_) | Action::Create(OwnPod { role: Role::Hold, .. }));
+        for action in actions.into_iter().filter(|action| expired.is_none() || !evicts(action)) {
             if let Some(ended) = self.attempt(action).await? {
                 return Ok(ended);
             }
@@ -263,9 +278,11 @@ impl<'a> Turn<'a> {
     /// Waits for the API to change or, if the host matters, until it is time to look at it again.
     async fn pause(&mut self, watch_host: bool, changes: u64) -> Result<(), Failure> {
         let blind = self.link.sight.host().is_none();
-        let interval = if blind { 500 } else { (100 + 25 * u64::from(self.idle_looks)).min(500) };
+        // A host that is slow to read is a busy one, and is asked less often.
+        let interval = Duration::from_millis(if blind { 500 } else { (50 + 50 * u64::from(self.idle_looks)).min(700) });
+        let interval = interval.max((self.link.look_took * 2).min(Duration::from_secs(1)));
         let since_look = self.link.looked.map_or(SignedDuration::MAX, |looked| Timestamp::now().duration_since(looked));
-        let until_look = Duration::from_millis(interval).saturating_sub(since_look.unsigned_abs());
+        let until_look = interval.saturating_sub(since_look.unsigned_abs());
         if watch_host && until_look.is_zero() {
             self.idle_looks += 1;
             return self.look().await;
@@ -329,15 +346,21 @@ impl<'a> Turn<'a> {
                 sleep(Duration::from_millis(300)).await;
                 continue;
             }
-            for anchor in parting.anchors {
-                if self.act(anchor).await.is_err() {
-                    let finding = Finding::warning(
-                        Rule::ForceDetachRisk,
-                        "a stuck volume could not be anchored, and may be detached while it is mounted",
-                    );
-                    self.notes.push(finding.remedy("End whatever holds the mount within six minutes."));
+            let mut exposed: Vec<String> = parting.exposed.iter().map(ToString::to_string).collect();
+            exposed.extend(self.link.sight.host().is_none().then(|| "any volume that is still unmounting".into()));
+            for action in parting.actions {
+                let anchored = if let Action::Create(anchor) = &action { anchor.holds.clone() } else { Vec::new() };
+                if self.act(action).await.is_err() {
+                    exposed.extend(anchored.iter().map(|volume| format!("pv/{volume}")));
                 }
             }
+            self.notes.extend(exposed.into_iter().map(|volume| {
+                Finding::warning(
+                    Rule::ForceDetachRisk,
+                    format!("{volume} could not be anchored, and may be detached while it is mounted"),
+                )
+                .remedy("Within six minutes, end whatever holds the mount and run the command again.")
+            }));
             break;
         }
         if self.with_scene(|_, _| ()).is_some()
@@ -345,7 +368,7 @@ impl<'a> Turn<'a> {
         {
             let _ = self.write(&Record { stopped: Some(format!("{why:.500}")), ..record }, Mark::RecordOnly).await;
         }
-        self.announce("UnmoorStopped", &format!("unmoor has stopped and still holds the node: {why}"), true).await;
+        self.announce("UnmoorStopped", format!("unmoor has stopped and still holds the node: {why}"), true);
     }
 
     /// The garbage collector would get to them too, but a new Node of this name must not wait for that.
@@ -366,6 +389,7 @@ impl<'a> Turn<'a> {
 
 fn timed_out(limit: Duration, reason: &str) -> Finding {
     let limit = SignedDuration::try_from(limit).unwrap_or(SignedDuration::MAX);
-    Finding::blocker(Rule::TimedOut, format!("waited {limit:#} for: {reason}"))
-        .remedy("Remove the cause, or allow more time, and run the command again.")
+    Finding::blocker(Rule::TimedOut, format!("waited {limit:#} for: {reason}")).remedy(
+        "Remove the cause or allow more time, and run the command again. Or give the node back with unmoor release.",
+    )
 }

@@ -3,6 +3,10 @@
 //! A path is recognised by its shape and not by the root that it starts with, so a moved, symlinked or bind-mounted
 //! root, or a container's view of one, hides nothing. The guard in `step.sh` mirrors [`locate`].
 
+use super::migration;
+use crate::model::text::digest;
+use crate::model::volume::Source;
+
 /// Plugins whose volumes hold no data of their own.
 const UNCOUNTED_PLUGINS: [&str; 7] =
     ["secret", "configmap", "projected", "downward-api", "empty-dir", "git-repo", "host-path"];
@@ -133,6 +137,22 @@ fn in_plugins<'a>(parent: &str, parts: &[&'a str]) -> Option<(Place<'a>, usize)>
         }
         _ => None,
     }
+}
+
+/// Whether an in-tree plugin names its directory for `source` so. Azure and Fibre Channel names are not worked out.
+pub fn is_directory_of(plugin: &str, directory: &str, source: &Source) -> bool {
+    match (plugin, source.field.as_str(), source.id.rsplit_once(':')) {
+        ("rbd", "rbd", Some((pool, image))) => directory == format!("{pool}-image-{image}"),
+        ("iscsi", "iscsi", Some((iqn, lun))) => directory.ends_with(&format!("-{iqn}-lun-{lun}")),
+        (_, field, _) => {
+            source.id.rsplit('/').next() == Some(directory)
+                && migration::by_field(field).is_some_and(|own| own.name.strip_prefix("kubernetes.io/") == Some(plugin))
+        }
+    }
+}
+
+pub fn attachment_name(handle: &str, driver: &str, node: &str) -> String {
+    format!("csi-{}", digest(format!("{handle}{driver}{node}")))
 }
 
 /// The UID of the pod that a cgroup path belongs to, under either cgroup driver.

@@ -71,7 +71,14 @@ impl Fleet {
 
     fn hold(&mut self, name: &str) {
         let mut record = Record::new("", at(0));
-        record.run = Some(Run { plan: "p".into(), kubelet_version: None, feature_gates: [].into(), visit: 1 });
+        record.run = Some(Run {
+            plan: "p".into(),
+            kubelet_version: None,
+            feature_gates: [].into(),
+            previous_version: None,
+            confirm_steps: 0,
+            visit: 1,
+        });
         self.node(name).annotations.insert(ANNOTATION.into(), record.to_json());
     }
 

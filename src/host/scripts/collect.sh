@@ -50,11 +50,18 @@ views() {
 tables() {
     views=$(views)
     section views echo "$views"
-    echo "$views" | while read -r namespace tasks; do
-        for task in $tasks; do
-            section "table $namespace ${task%%/*}" cat "/proc/$task/mountinfo" && break
-        done
-    done
+    # The same sections as `section "table ..." cat`, without a process for each of hundreds of containers.
+    echo "$views" | awk -v mark="$mark" '{
+        for (i = 2; i <= NF; i++) {
+            file = "/proc/" $i "/mountinfo"
+            print mark " begin table " $1 " " substr($i, 1, index($i, "/") - 1)
+            while ((read = (getline line < file)) > 0) print line
+            close(file)
+            if (read < 0) { why = "cat " file " 2>&1 >/dev/null"; while ((why | getline line) > 0) print line; close(why) }
+            print "\n" mark " status " (read < 0)
+            if (read == 0) break
+        }
+    }' || echo "the mount tables could not be read"
     # A namespace outlives its last process while it is bind-mounted somewhere.
     grep ' mnt:\[' /proc/1/mountinfo | while read -r _ _ _ namespace point _; do
         section "pinned $namespace" nsenter --mount="$(printf %b "$point")" cat /proc/self/mountinfo
@@ -103,7 +110,9 @@ step() {
 
 journal() {
     visit=0
-    while [ -d "$1/$((visit + 1))" ]; do visit=$((visit + 1)); done
+    for entry in "$1"/[1-9]*; do
+        if [ "${entry##*/}" -gt "$visit" ] 2>/dev/null; then visit=${entry##*/}; fi
+    done
     section journal echo "$visit" "$(cat "$1/$visit/closed" 2>/dev/null)"
     for entry in "$1/$visit"/*; do
         [ ! -d "$entry" ] || section "step ${entry##*/}" step "$entry"
@@ -191,9 +200,12 @@ answers() {
     done 2>/dev/null
 }
 
+# A second reading of the lines that could be volumes, since a table that changes while it is read can skip some.
+table_digest() { grep -aF -e /kubernetes.io -e /volume /proc/self/mountinfo | sha256sum; }
+
 look() {
     section answers answers "$@"
-    section table-digest sha256sum /proc/self/mountinfo
+    section table-digest table_digest
 }
 
 operation=$2

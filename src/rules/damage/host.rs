@@ -2,7 +2,7 @@
 
 use super::{Cure, Damage};
 use crate::model::finding::Finding;
-use crate::model::host::HostPath;
+use crate::model::host::{Device, HostPath};
 use crate::model::rule::Rule;
 use crate::model::text::quote;
 use crate::rules::inventory::Inventory;
@@ -30,25 +30,35 @@ pub fn find(scene: &Scene, inventory: &Inventory) -> Vec<Damage> {
         .at(path)
         .remedy("Restart the kubelet only through unmoor apply, or after unmoor drain.")
     }));
-    let unmounted = host.rbd_images.iter().filter(|(_, device)| {
-        let is_mounted = |device| host.tables().flat_map(|table| &table.mounts).any(|mount| mount.device == device);
-        // A raw block volume is mapped with no mount of its own device.
-        !inventory.mounts.iter().any(|mount| matches!(mount.at.place, Place::Block { .. }))
-            && device.is_some_and(|device| !is_mounted(device))
-    });
-    found.extend(unmounted.map(|(image, _)| {
-        Finding::warning(
-            Rule::DeviceMappingLeft,
-            format!("RBD image {image} is mapped and not mounted; it may keep another node from using it"),
-        )
-        .remedy(format!("If nothing else needs it, on the node: rbd unmap {}", quote(image)))
-    }));
+    found.extend(idle_mappings(inventory));
+    if !host.steady {
+        let finding = Finding::warning(
+            Rule::NotInspected,
+            "the mount table kept changing while it was read, so a finding may be missing",
+        );
+        found.push(finding.about(scene.node.object()).remedy("Scan again when fewer pods are starting or stopping."));
+    }
     let leftovers = mends::leftovers(scene, inventory).into_iter().map(|mend| {
         let finding =
             Finding::note(Rule::OrphanedMount, "an empty volume directory is left over; nothing is mounted on it");
         Damage::new(finding.at(mend.path()).remedy(repair_command(scene)), Cure::Mend)
     });
     found.into_iter().map(Damage::from).chain(leftovers).collect()
+}
+
+pub fn idle_mappings<'a>(inventory: &'a Inventory) -> impl Iterator<Item = Finding> + 'a {
+    let mounts = || inventory.host.tables().flat_map(|table| &table.mounts);
+    // A raw block volume is a bind mount of the device's node, and shows no device number of its own.
+    let has_raw_image =
+        mounts().any(|mount| mount.root.as_str().rsplit('/').next().is_some_and(|name| name.starts_with("rbd")));
+    let is_idle = move |device: Device| !has_raw_image && mounts().all(|mount| mount.device != device);
+    inventory.host.rbd_images.iter().filter(move |(_, device)| device.is_some_and(is_idle)).map(|(image, _)| {
+        Finding::warning(
+            Rule::DeviceMappingLeft,
+            format!("RBD image {image} is mapped and not mounted; it may keep another node from using it"),
+        )
+        .remedy(format!("If nothing else needs it, on the node: rbd unmap {}", quote(image)))
+    })
 }
 
 pub fn leaked_loops<'a>(inventory: &'a Inventory) -> impl Iterator<Item = Finding> + 'a {

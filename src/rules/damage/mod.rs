@@ -5,7 +5,7 @@ mod host;
 mod mounts;
 
 pub use api::on_two_nodes;
-pub use host::leaked_loops;
+pub use host::{idle_mappings, leaked_loops};
 pub use mounts::{busy, strays};
 
 use super::scene::Scene;

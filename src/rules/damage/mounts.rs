@@ -30,7 +30,14 @@ pub fn find<'a>(scene: &Scene<'a>, inventory: &Inventory<'a>) -> Vec<Damage> {
                 .extend(force_detach_risk(scene, mount).filter(|_| at_risk_seen.insert(volume.name)).map(Damage::from));
         }
     }
-    found.extend(strays(inventory));
+    found.extend(strays(inventory).into_iter().map(|mut damage| {
+        // A storage backend may mount disks for itself. They end with its pod, and `verify` insists on that.
+        let owner = scene.pods().find(|pod| damage.finding.object == Some(pod.object()));
+        if damage.cure == Cure::Eviction && owner.is_some_and(|pod| pod.is_live() && !pod.has_counted_volume()) {
+            damage.finding.severity = Severity::Note;
+        }
+        damage
+    }));
     found.extend(inventory.mounts.iter().find_map(|mount| aliased(scene, mount)).map(Damage::from));
     found.extend(mends::unreadable(scene, inventory).into_iter().map(|unreadable| {
         let (cure, remedy) = match unreadable.restore {

@@ -1,5 +1,9 @@
 //! Builders and settings that the unit tests share.
 
+mod world;
+
+pub use world::*;
+
 use proptest::test_runner::{Config, RngSeed};
 
 /// Property tests run the same cases every time.
