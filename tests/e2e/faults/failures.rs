@@ -1,0 +1,96 @@
+//! The change itself goes wrong: a step fails, or the new kubelet does not start.
+
+use unmoor_lab::prelude::*;
+
+use super::{NEW, OLD, assert_held, assert_volumes_back, two_nodes};
+use crate::trial::{Trial, apply, reported};
+
+pub fn scenarios() -> Vec<Scenario> {
+    scenarios![a_kubelet_that_will_not_start, a_failed_step_is_corrected_and_retried]
+}
+
+fn a_kubelet_that_will_not_start() {
+    let cluster = two_nodes();
+    it_holds_its_node_and_stops_the_rollout(&cluster);
+    it_is_rolled_back_by_the_node(&cluster);
+}
+
+fn broken_kubelet(trial: &Trial) -> Value {
+    trial.step("kubelet", &format!("set-kubelet {NEW} NoSuchGate=true"))
+}
+
+fn it_holds_its_node_and_stops_the_rollout(cluster: &Cluster) {
+    let (node, trial) = (cluster.node("n1"), Trial::begin(cluster, "broken"));
+
+    // The pod is lost with the kubelet. Over ssh the host answers, and the old kubelet's Ready lingers.
+    for via in [Via::Pod, Via::Ssh] {
+        let plan = trial.plan(via).target(NEW).step_with("upgrade", broken_kubelet(&trial));
+        apply(cluster, &plan.with(json!({"timeouts": {"confirm": "5s"}})), &[]).exits(4).finds("not-confirmed");
+        assert_held(&node);
+    }
+    let changes = cluster.unmoor_changes();
+    assert!(!changes.iter().any(|change| change.name == "n2"), "n2 was touched: {changes:#?}");
+    assert!(cluster.node("n2").has_mounted("shared"));
+
+    for which in ["n1", "--all"] {
+        cluster.unmoor_via(Via::Ssh, &["release", which, "-o", "json"]).exits(4).finds("not-confirmed");
+        assert_held(&node);
+    }
+
+    assert_eq!(trial.starts(), ["n1 kubelet"]);
+    let kubelet = trial.step("kubelet", &format!("set-kubelet {NEW}"));
+    let corrected = trial.plan(Via::Ssh).nodes(&["n1"]).target(NEW).step_with("upgrade", kubelet);
+    apply(cluster, &corrected, &["--retry", "n1"]).exits(0);
+    trial.assert_over(&["n1 kubelet", "n1 kubelet"]);
+    assert_volumes_back(cluster);
+}
+
+/// Through a pod, unmoor loses the node together with its kubelet.
+fn it_is_rolled_back_by_the_node(cluster: &Cluster) {
+    let trial = Trial::begin(cluster, "rolled-back");
+    let plan = trial
+        .plan(Via::Pod)
+        .target(NEW)
+        .step_with("upgrade", broken_kubelet(&trial))
+        .step_with("rollback", trial.step("back", &format!("set-kubelet {OLD}")))
+        .with(json!({"rollback": {"after": "5s"}}));
+
+    apply(cluster, &plan, &[]).exits(1).finds("rolled-back");
+
+    trial.assert_over(&["n2 kubelet", "n2 back"]);
+    let truth = cluster.truth();
+    let mut versions = truth.versions_started("n2");
+    versions.dedup();
+    assert_eq!(versions, [NEW, OLD]);
+    assert_eq!(cluster.node("n2").kubelet_version(), OLD);
+    assert_volumes_back(cluster);
+}
+
+fn a_failed_step_is_corrected_and_retried() {
+    let cluster = two_nodes();
+    let (node, trial) = (cluster.node("n1"), Trial::begin(&cluster, "retried"));
+    let plan_with = |script: &str| {
+        let plan = trial.plan(Via::Ssh).target(NEW).step_with("upgrade", trial.step("install", ":"));
+        plan.step_with("upgrade", trial.step("kubelet", script))
+    };
+    let faulty = plan_with("echo \"no package for $UNMOOR_NODE\" >&2; exit 7");
+    let corrected = plan_with(&format!("set-kubelet {NEW}"));
+
+    apply(&cluster, &faulty, &[]).exits(4).finds("step-failed").says("no package for n1");
+    let status = cluster.unmoor(&["status", "-f", &faulty.write(), "-o", "json"]);
+    assert!(reported(&status, "n1")["steps"].to_string().contains("no package for n1"), "{status}");
+
+    apply(&cluster, &faulty, &[]).exits(4).finds("step-failed");
+    apply(&cluster, &corrected, &[]).exits(4).finds("step-failed").says("--retry");
+    apply(&cluster, &corrected.clone().target("1.34.2"), &["--retry", "n1"]).exits(4).finds("node-held");
+    assert_eq!(trial.starts(), ["n1 install", "n1 kubelet"]);
+    assert_held(&node);
+    assert!(!cluster.node("n2").is_cordoned());
+
+    apply(&cluster, &corrected, &["--retry", "n1"]).exits(0);
+    trial.assert_over(&["n1 install", "n1 kubelet", "n1 kubelet", "n2 install", "n2 kubelet"]);
+    for name in ["n1", "n2"] {
+        assert_eq!(cluster.truth().versions_started(name), [NEW]);
+    }
+    assert_volumes_back(&cluster);
+}
