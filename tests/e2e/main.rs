@@ -4,9 +4,15 @@ mod drain;
 mod faults;
 mod gate;
 mod guards;
+mod harm;
+mod holders;
+mod host_rules;
 mod lab;
+mod migration;
 mod refusals;
 mod rollout;
+mod snapshots;
+mod stranded;
 mod trial;
 mod upgrade;
 
@@ -16,6 +22,11 @@ fn main() -> std::process::ExitCode {
         upgrade::scenarios(),
         rollout::scenarios(),
         faults::scenarios(),
+        migration::scenarios(),
+        stranded::scenarios(),
+        holders::scenarios(),
+        snapshots::scenarios(),
+        host_rules::scenarios(),
         guards::scenarios(),
         drain::scenarios(),
         refusals::scenarios(),
