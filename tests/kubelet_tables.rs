@@ -92,7 +92,8 @@ fn disagreements(
         let mut known = listed(kubelet);
         assert!(known.len() > 20, "the help of {version} was not understood");
         let near = table.iter().filter(|&(_, &removed)| minor_before < removed && removed <= minor + 1);
-        let unlisted = &near.map(|(&name, _)| name).chain(known_before.iter().copied()).collect() - &known;
+        let unlisted =
+            &near.map(|(&name, _)| name).chain(known_before.iter().copied()).collect::<BTreeSet<_>>() - &known;
         for name in unlisted {
             let removed = table.get(name).copied();
             let expected = removed.is_some_and(|removed| minor_before < removed && removed <= minor);

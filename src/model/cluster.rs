@@ -110,8 +110,8 @@ impl Cluster {
 
     /// Files a budget under a label, so that a pod is not matched against every budget of a large namespace.
     pub fn put_budget(&mut self, budget: Budget) {
-        let requirements = budget.selector.iter().flat_map(|selector| &selector.0);
-        let label = requirements.filter(|label| label.operator == Operator::In && label.values.len() == 1).next_back();
+        let mut requirements = budget.selector.iter().flat_map(|selector| &selector.0);
+        let label = requirements.rfind(|label| label.operator == Operator::In && label.values.len() == 1);
         let group = label.map_or_else(
             || budget.namespace.clone(),
             |label| format!("{} {}={}", budget.namespace, label.key, label.values[0]),

@@ -1,13 +1,16 @@
 //! Observes, decides and acts. Everything here runs on one thread.
 
 mod act;
+mod clocks;
 pub mod fleet;
 pub mod gates;
 mod http;
 pub mod link;
 mod operator_step;
+mod parting;
 pub mod preflight;
 pub mod signals;
+mod steps;
 pub mod survey;
 pub mod turn;
 pub mod webhook;

@@ -1,6 +1,5 @@
 //! One node's turn: observe, decide, act, until the engine is done or a deadline passes.
 
-use std::collections::BTreeMap;
 use std::mem::{Discriminant, discriminant};
 use std::time::{Duration, Instant};
 
@@ -10,48 +9,18 @@ use tokio::time::{sleep, timeout};
 
 use super::Context;
 use super::act::Setback;
+use super::clocks::Clocks;
 use super::link::Link;
 use crate::cluster::lease::{Lock, Standing};
-use crate::cluster::nodes::Mark;
-use crate::cluster::pods;
-use crate::engine::{self, Action, Clock, Decision, Goal, OwnPod, PodRef, Recent, Then, Wait};
+use crate::engine::{self, Action, Clock, Decision, Goal, OwnPod, Recent, Then, Wait};
 use crate::model::event::Happening;
 use crate::model::finding::Finding;
 use crate::model::node::Node;
 use crate::model::pod::Role;
-use crate::model::record::{Phase, Record};
+use crate::model::record::Phase;
 use crate::model::report::{Failure, NodeReport};
 use crate::model::rule::Rule;
 use crate::rules::scene::Scene;
-
-/// How long a stop waits for volumes that are unmounting by themselves before it anchors them.
-const PARTING_PATIENCE: Duration = Duration::from_secs(8);
-
-/// How much time each kind of wait has used.
-#[derive(Default)]
-pub(super) struct Clocks {
-    used: BTreeMap<Clock, Duration>,
-    running: Option<(Clock, Instant)>,
-}
-
-impl Clocks {
-    /// Stops the running clock, starts `clock`, and returns what that one has used so far.
-    fn switch(&mut self, clock: Option<Clock>) -> Duration {
-        if let Some((running, since)) = self.running.take() {
-            *self.used.entry(running).or_default() += since.elapsed();
-        }
-        // Evidence is gathered many times in a long wait; only gathering that gets nowhere is limited.
-        if clock.is_some_and(|clock| clock != Clock::Evidence) {
-            self.used.remove(&Clock::Evidence);
-        }
-        self.running = clock.map(|clock| (clock, Instant::now()));
-        clock.and_then(|clock| self.used.get(&clock).copied()).unwrap_or_default()
-    }
-
-    pub(super) fn restart(&mut self) {
-        *self = Self::default();
-    }
-}
 
 /// How a turn ended.
 pub struct Ending {
@@ -164,7 +133,7 @@ impl<'a> Turn<'a> {
     }
 
     /// Runs `judge` on the node as it is now. None if the Node is gone, or is another object of that name.
-    fn with_scene<T>(&mut self, judge: impl FnOnce(&Scene, &mut Recent) -> T) -> Option<T> {
+    pub(super) fn with_scene<T>(&mut self, judge: impl FnOnce(&Scene, &mut Recent) -> T) -> Option<T> {
         self.recent.looked = self.link.looked;
         self.context.mirror.read(|cluster| {
             let node = cluster.nodes.get(&self.node.name).filter(|node| node.uid == self.node.uid)?;
@@ -322,68 +291,6 @@ impl<'a> Turn<'a> {
         )
         .about(self.node.object())
         .remedy("If the machine is still there, check it with unmoor scan. Then run the command again.")
-    }
-
-    /// Before leaving a node unfinished: anchors what is stuck, and notes why for `status`.
-    async fn part(&mut self, why: &str) {
-        let context = self.context;
-        if context.standing() != Standing::Held {
-            return;
-        }
-        if self.with_scene(|_, _| ()).is_none() {
-            return self.remove_orphaned_pods().await;
-        }
-        let ours = |record: &Record| {
-            record.run.is_some() == (self.goal == Goal::Apply)
-                && engine::foreign_hold(self.goal, &context.plan, &self.node).is_none()
-        };
-        let Some(record) = self.node.record().ok().flatten().filter(ours) else { return };
-        let began = Instant::now();
-        while record.phase <= Phase::Verify && self.link.inspected {
-            self.link.look(context).await;
-            let Some(parting) = self.with_scene(|scene, _| engine::parting(scene)) else { return };
-            if parting.in_flight && began.elapsed() < PARTING_PATIENCE {
-                sleep(Duration::from_millis(300)).await;
-                continue;
-            }
-            let mut exposed: Vec<String> = parting.exposed.iter().map(ToString::to_string).collect();
-            exposed.extend(self.link.sight.host().is_none().then(|| "any volume that is still unmounting".into()));
-            for action in parting.actions {
-                let anchored = if let Action::Create(anchor) = &action { anchor.holds.clone() } else { Vec::new() };
-                if self.act(action).await.is_err() {
-                    exposed.extend(anchored.iter().map(|volume| format!("pv/{volume}")));
-                }
-            }
-            self.notes.extend(exposed.into_iter().map(|volume| {
-                Finding::warning(
-                    Rule::ForceDetachRisk,
-                    format!("{volume} could not be anchored, and may be detached while it is mounted"),
-                )
-                .remedy("Within six minutes, end whatever holds the mount and run the command again.")
-            }));
-            break;
-        }
-        if self.with_scene(|_, _| ()).is_some()
-            && let Ok(Some(record)) = self.node.record()
-        {
-            let _ = self.write(&Record { stopped: Some(format!("{why:.500}")), ..record }, Mark::RecordOnly).await;
-        }
-        self.announce("UnmoorStopped", format!("unmoor has stopped and still holds the node: {why}"), true);
-    }
-
-    /// The garbage collector would get to them too, but a new Node of this name must not wait for that.
-    async fn remove_orphaned_pods(&self) {
-        let context = self.context;
-        let orphans: Vec<PodRef> = context.mirror.read(|cluster| {
-            let ours =
-                cluster.pods_on(&self.node.name).filter(|pod| pod.role().is_some_and(|role| role != Role::Anchor));
-            ours.filter(|pod| pod.owner.as_ref().is_some_and(|owner| owner.uid == self.node.uid))
-                .map(PodRef::from)
-                .collect()
-        });
-        for pod in orphans {
-            let _ = pods::delete_now(&context.api, &pod, false).await;
-        }
     }
 }
 

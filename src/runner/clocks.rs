@@ -1,0 +1,32 @@
+//! Deadlines. They start afresh in each run, so a resume never begins out of time.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use crate::engine::Clock;
+
+/// How much time each kind of wait has used.
+#[derive(Default)]
+pub(super) struct Clocks {
+    used: BTreeMap<Clock, Duration>,
+    running: Option<(Clock, Instant)>,
+}
+
+impl Clocks {
+    /// Stops the running clock, starts `clock`, and returns what that one has used so far.
+    pub(super) fn switch(&mut self, clock: Option<Clock>) -> Duration {
+        if let Some((running, since)) = self.running.take() {
+            *self.used.entry(running).or_default() += since.elapsed();
+        }
+        // Evidence is gathered many times in a long wait; only gathering that gets nowhere is limited.
+        if clock.is_some_and(|clock| clock != Clock::Evidence) {
+            self.used.remove(&Clock::Evidence);
+        }
+        self.running = clock.map(|clock| (clock, Instant::now()));
+        clock.and_then(|clock| self.used.get(&clock).copied()).unwrap_or_default()
+    }
+
+    pub(super) fn restart(&mut self) {
+        *self = Self::default();
+    }
+}
