@@ -1,5 +1,7 @@
 //! The help and the manual keep up with the program.
 
+use unmoor::model::rule::Rule;
+
 use crate::run::{assert_holds, read, unmoor};
 
 pub const COMMANDS: [&str; 11] =
@@ -47,4 +49,11 @@ fn the_manual_has_every_command_and_flag() {
             assert!(is_named, "docs/commands.md lacks {flag} of {command}");
         }
     }
+}
+
+#[test]
+fn the_manual_has_every_rule() {
+    let manual = read("docs/rules.md");
+    let missing: Vec<_> = Rule::ALL.iter().filter(|rule| !manual.contains(&format!("`{rule}`"))).collect();
+    assert!(missing.is_empty(), "docs/rules.md lacks {missing:?}");
 }

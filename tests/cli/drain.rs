@@ -31,6 +31,6 @@ fn the_others_are_refused_with_the_reason() {
         ("-l pool=general", "many nodes"),
         ("--selector=pool=general", "many nodes"),
     ] {
-        unmoor(&format!("drain --yes {flags}")).is_refused(reason);
+        unmoor(&format!("drain --yes {flags}")).refuses(reason);
     }
 }

@@ -53,15 +53,15 @@ fn bad_usage_exits_2_and_names_the_cause() {
         ("release n1 --all", "--all"),
         ("apply -f plan.yaml --yes --max-nodes 0", "--max-nodes"),
         ("apply -f plan.yaml --yes --deadline tomorrow", "4h"),
+        ("apply -f plan.yaml --yes --report absent/run.html", "absent/run.html"),
         ("snapshot absent/cluster.json", "absent/cluster.json"),
     ] {
-        unmoor(arguments).is_refused(cause);
+        unmoor(arguments).refuses(cause);
         let output = unmoor(arguments).exits(2);
         assert_holds(&output.stderr, cause);
         assert_eq!(output.stdout, "", "{arguments}");
     }
     assert_holds(&unmoor("").exits(2).stderr, "Usage:");
-    unmoor("apply -f plan.yaml --yes --report absent/run.html").is_refused("absent/run.html");
 }
 
 #[test]
@@ -76,8 +76,8 @@ fn every_spelling_of_the_format_gets_the_envelope_for_bad_usage() {
 #[test]
 fn without_a_terminal_acting_needs_yes() {
     for command in ["apply -f plan.yaml", "drain n1", "repair n1"] {
-        unmoor(command).stdin("y\n").is_refused("--yes");
-        unmoor(command).arg("--dry-run=none").is_refused("--yes");
+        unmoor(command).stdin("y\n").refuses("--yes");
+        unmoor(command).arg("--dry-run=none").refuses("--yes");
         for consent in ["--yes", "-y", "--dry-run"] {
             unmoor(command).arg(consent).wants_a_cluster();
         }
@@ -87,7 +87,7 @@ fn without_a_terminal_acting_needs_yes() {
 #[test]
 fn whatever_needs_the_host_refuses_via_none() {
     for command in ["apply -f plan.yaml --yes", "drain n1 --yes", "verify n1", "repair n1 --yes"] {
-        unmoor(command).arg("--via=none").is_refused("via is none");
+        unmoor(command).arg("--via=none").refuses("via is none");
     }
 }
 
@@ -103,9 +103,9 @@ fn with_no_kubeconfig_it_cannot_tell() {
 #[test]
 fn a_bad_kubeconfig_is_bad_usage() {
     let (_port, config) = closed_port();
-    unmoor("scan --kubeconfig absent").is_refused("absent");
-    unmoor("scan --kubeconfig config").file("config", "clusters: [").is_refused("kubeconfig");
-    unmoor("scan --kubeconfig config --context elsewhere").file("config", config).is_refused("elsewhere");
+    unmoor("scan --kubeconfig absent").refuses("absent");
+    unmoor("scan --kubeconfig config").file("config", "clusters: [").refuses("kubeconfig");
+    unmoor("scan --kubeconfig config --context elsewhere").file("config", config).refuses("elsewhere");
 }
 
 #[test]

@@ -29,8 +29,8 @@ fn every_shipped_and_documented_plan_passes() {
 #[test]
 fn a_plan_can_come_on_standard_input() {
     assert_holds(&unmoor("check --offline -f -").stdin(PLAN.replace("hop", "piped")).exits(0).stdout, "piped");
-    unmoor("check --offline -f -").stdin(PLAN.replace("nodes:", "node:")).is_refused("stdin:8");
-    unmoor("check --offline -f -").is_refused("stdin");
+    unmoor("check --offline -f -").stdin(PLAN.replace("nodes:", "node:")).refuses("stdin:8");
+    unmoor("check --offline -f -").refuses("stdin");
 }
 
 #[test]
@@ -55,16 +55,16 @@ fn a_bad_plan_exits_2_and_says_where() {
         (format!("{PLAN}#{}", " ".repeat(1 << 20)), "1 MiB"),
         (String::new(), "plan.yaml"),
     ] {
-        check(plan).is_refused(cause);
+        check(plan).refuses(cause);
     }
-    unmoor("check --offline -f absent.yaml").is_refused("absent.yaml");
-    unmoor("check --offline -f .").is_refused("cannot read");
+    unmoor("check --offline -f absent.yaml").refuses("absent.yaml");
+    unmoor("check --offline -f .").refuses("cannot read");
 }
 
 #[test]
 fn every_command_reads_its_plan_before_it_looks_for_a_cluster() {
     let others = ["drain n1 -y", "verify n1", "release n1", "repair n1 -y", "snapshot cluster.json"];
     for command in ["check", "apply -y", "scan", "status"].into_iter().chain(others) {
-        unmoor(command).arg("-fbad.yaml").file("bad.yaml", format!("{PLAN}  rolout: {{}}\n")).is_refused("rollout");
+        unmoor(command).arg("-fbad.yaml").file("bad.yaml", format!("{PLAN}  rolout: {{}}\n")).refuses("rollout");
     }
 }

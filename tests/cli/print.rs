@@ -51,7 +51,7 @@ fn completions_know_every_command() {
         let script = unmoor("print completions").arg(shell).exits(0).stdout;
         COMMANDS.into_iter().chain(["fail-on"]).for_each(|word| assert_holds(&script, word));
     }
-    unmoor("print completions csh").is_refused("bash");
+    unmoor("print completions csh").refuses("bash");
 }
 
 #[test]

@@ -98,7 +98,7 @@ impl Run {
 
     /// Asserts exit status 2, with an error that holds `cause`.
     #[track_caller]
-    pub fn is_refused(self, cause: &str) {
+    pub fn refuses(self, cause: &str) {
         assert_holds(&self.fails(2, "invalid"), cause);
     }
 

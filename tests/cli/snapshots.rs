@@ -24,10 +24,10 @@ fn findings_need_no_cluster() {
     let first = &report["findings"][0];
     assert_eq!([&report["outcome"], &first["rule"], &first["node"]], ["blocked", "legacy-staging-path", "n2"]);
     on_snapshot("scan n1", sample()).exits(0);
-    on_snapshot("scan n3", sample()).is_refused("n3");
+    on_snapshot("scan n3", sample()).refuses("n3");
     on_snapshot("check -f plan.yaml", sample()).exits(1);
     let no_node = PLAN.replace("all: true", "selector: pool=absent");
-    on_snapshot("check -f plan.yaml", sample()).file("plan.yaml", no_node).is_refused("selects no node");
+    on_snapshot("check -f plan.yaml", sample()).file("plan.yaml", no_node).refuses("selects no node");
 }
 
 #[test]
@@ -52,10 +52,10 @@ fn a_bad_one_exits_2() {
         (changed("/kind", json!("ScanResult")), "ScanResult"),
         (changed("/snapshot/cluster/nodes", json!(7)), "invalid type"),
     ] {
-        on_snapshot("scan", &content).is_refused(cause);
-        on_snapshot("check -f plan.yaml", &content).is_refused(cause);
+        on_snapshot("scan", &content).refuses(cause);
+        on_snapshot("check -f plan.yaml", &content).refuses(cause);
     }
-    unmoor("scan --snapshot absent.json").is_refused("absent.json");
+    unmoor("scan --snapshot absent.json").refuses("absent.json");
 }
 
 #[test]

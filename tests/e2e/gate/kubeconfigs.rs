@@ -58,6 +58,26 @@ pub fn several_files(cluster: &Cluster) {
     assert_arrives_as(cluster, "gate", unmoor().env_remove("KUBECONFIG").env("HOME", cluster.file("")));
 }
 
+/// With a PKCS #1 key, as kubeadm writes for its administrator.
+pub fn client_certificate(cluster: &Cluster) {
+    let openssl = |arguments: &str| run(cluster.operator("openssl").args(arguments.split(' '))).or_fail();
+    openssl("genrsa -traditional -out client.key 2048");
+    openssl(&format!(
+        "req -x509 -key client.key -out client.crt -subj /CN=gate -CA {0}/ca.crt -CAkey {0}/ca.key \
+         -addext basicConstraints=CA:FALSE",
+        cluster.dir().path().display()
+    ));
+    let mut config = config_of(cluster, "gate");
+    config["users"][0]["user"] = json!({"client-certificate": "client.crt", "client-key": "client.key"});
+    // The paths are relative to the kubeconfig, not to the working directory.
+    let mut command = cluster.unmoor_command();
+    assert_arrives_as(
+        cluster,
+        "gate",
+        command.current_dir("/").env("KUBECONFIG", write(cluster, "certified", &config)),
+    );
+}
+
 pub fn exec_plugin(cluster: &Cluster) {
     let mut config = config_of(cluster, "gate");
     let version = "client.authentication.k8s.io/v1";

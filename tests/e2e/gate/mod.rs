@@ -18,6 +18,7 @@ pub fn scenarios() -> Vec<Scenario> {
 fn check_with_only_the_api() {
     let cluster = ClusterSpec::new("1.24.3")
         .user("gate")
+        .api_server_flag("--client-ca-file=ca.crt")
         .controller_manager_flag("--node-monitor-grace-period=1h") // No kubelet sends heartbeats here.
         .start();
     stage::hazards(&cluster);
@@ -31,6 +32,7 @@ fn check_with_only_the_api() {
     api_rules::names_missing_permissions(&cluster);
 
     kubeconfigs::several_files(&cluster);
+    kubeconfigs::client_certificate(&cluster);
     kubeconfigs::exec_plugin(&cluster);
     kubeconfigs::proxy(&cluster);
     kubeconfigs::impersonation(&cluster);

@@ -50,6 +50,10 @@ pub fn init_writes_a_plan_that_passes(cluster: &Cluster) {
     let path = cluster.write_file("init.yaml", &plan.replace("all: true", "names: [n1]"));
     let output = cluster.unmoor(&["check", "-f", &path, "--host-image", IMAGE, "-o", "json"]).exits(0);
     assert_eq!(output.json()["nodes"][0]["inspected"], true);
+
+    // It has no steps yet, which stops a run but not a preview.
+    cluster.unmoor_via(Via::Ssh, &["apply", "-f", &path, "--dry-run"]).exits(0).says("db-0");
+    cluster.unmoor_via(Via::Ssh, &["apply", "-f", &path, "--yes"]).exits(2).says("no upgrade step");
 }
 
 pub fn dry_run_shows_each_pods_fate(cluster: &Cluster) {
