@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use crate::home::repository;
+use crate::home::{kubernetes_program, repository};
 use crate::install::ensure_installed;
 use crate::process::run_visibly;
 use crate::wait::seconds;
@@ -34,6 +34,10 @@ pub fn run_all(filter: Option<&str>) -> Result<()> {
         command
     };
     stage("unit and command-line tests", tests("-- --skip e2e::"))?;
+    let mut tables = tests("--test kubelet_tables -- --ignored");
+    tables
+        .env("UNMOOR_KUBELETS", std::env::join_paths(RELEASES.map(|version| kubernetes_program(version, "kubelet")))?);
+    stage("the flag and gate tables against real kubelets", tables)?;
     stage("end-to-end tests", tests("--test e2e --"))
 }
 
