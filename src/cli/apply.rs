@@ -10,7 +10,7 @@ use super::{Invocation, check, files, hold, session};
 use crate::cluster::lease::Lock;
 use crate::cluster::permissions::Work;
 use crate::cluster::{Scope, host_pod};
-use crate::engine::{Goal, preview};
+use crate::engine::{AT_TARGET, Goal, preview};
 use crate::model::event::Happening;
 use crate::model::finding::{Finding, Severity};
 use crate::model::report::{Failure, NodeReport, Outcome, Report};
@@ -22,8 +22,6 @@ use crate::rules::{fleet, inspect};
 use crate::runner::fleet::{Fleet, Limits, notify};
 use crate::runner::link::Link;
 use crate::runner::{Context, preflight, survey};
-
-const AT_TARGET: &str = "already at the target";
 
 #[derive(Args)]
 pub struct Arguments {
@@ -75,8 +73,7 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
     }
     context.mirror.watch();
     if !arguments.consent.dry_run {
-        let waiting =
-            |holder: &str| context.events.emit(None, Happening::Waiting(format!("the Lease of {holder} to lapse")));
+        let waiting = |holder: &str| context.note_lease_wait(holder);
         context.lock = Some(context.signals.unless_stopped(Lock::acquire(&context.api, identity(), waiting)).await??);
         context.acts = true;
     }
@@ -252,7 +249,5 @@ fn note_holds(context: &Context, report: &mut Report) {
     if matches!(report.outcome, Outcome::Blocked | Outcome::Unknown) {
         report.outcome = Outcome::Held;
     }
-    if !report.summary.contains("still holding") {
-        report.summary = hold::still_holding(&held);
-    }
+    report.summary = hold::still_holding(&held);
 }

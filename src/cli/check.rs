@@ -60,8 +60,12 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
 /// What the rules and the records on the nodes have against the plan.
 pub fn findings(cluster: &Cluster, sights: &Sights, plan: &Plan, now: Timestamp) -> Vec<Finding> {
     let nodes = sights.iter().filter_map(|(name, _)| cluster.nodes.get(*name));
-    let holds = nodes.filter_map(|node| engine::foreign_hold(Goal::Apply, plan, node));
-    holds.chain(fleet::check(cluster, sights, &plan.spec, now)).collect()
+    let holds = nodes.clone().filter_map(|node| engine::foreign_hold(Goal::Apply, plan, node));
+    // The rollout waits for the control plane, so for now it is a warning.
+    let members = nodes.filter(|node| node.is_control_plane());
+    let unhealthy = members.filter_map(|node| engine::rollout::unhealthy_member(&plan.spec, cluster, node));
+    let unhealthy = unhealthy.map(|finding| Finding { severity: Severity::Warning, ..finding });
+    holds.chain(unhealthy).chain(fleet::check(cluster, sights, &plan.spec, now)).collect()
 }
 
 fn saved(plan: &Plan, snapshot: &crate::model::snapshot::Snapshot) -> Result<(Vec<NodeReport>, Vec<Finding>), Failure> {

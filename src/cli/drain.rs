@@ -9,6 +9,7 @@ use super::options::{Consent, Settings, node_name};
 use super::{Invocation, files, session};
 use crate::engine::Goal;
 use crate::model::report::{Failure, Report};
+use crate::model::rule::Rule;
 use crate::model::text::quote;
 use crate::plan::{Spec, parse_duration};
 use crate::rules::inspect;
@@ -123,9 +124,11 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
     };
     let errand = Errand { node: &node, goal: Goal::Drain, consent: &consent, limit: timeout, inspect: &inspect };
     Ok(match errand.run(invocation, &context).await? {
-        Ok((ending, _)) => {
+        Ok((ending, mut warnings)) => {
+            // The rest of what the inspection warned of is over once the node is clean.
+            warnings.retain(|finding| !ending.succeeded || finding.rule == Rule::RestartPending);
             let done = format!("Node {node} is clean, and stays fenced until: unmoor release {}", quote(&node));
-            hold::conclude(invocation, vec![ending], Vec::new(), None, done)
+            hold::conclude(invocation, vec![ending], warnings, None, done)
         }
         Err(report) => report,
     })

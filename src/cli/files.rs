@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Invocation;
 use super::options::HostOptions;
+use crate::model::API_VERSION;
 use crate::model::report::{Failure, Outcome};
 use crate::model::snapshot::Snapshot;
 use crate::output::PlanSource;
 use crate::plan::{self, Plan};
 
-const SNAPSHOT_VERSION: &str = "unmoor/v1";
 const SNAPSHOT_KIND: &str = "Snapshot";
 const MAX_SNAPSHOT_BYTES: usize = 2 << 30;
 
@@ -81,17 +81,14 @@ pub fn snapshot(path: &Path) -> Result<Snapshot, Failure> {
     let (text, _) = encoding.decode_without_bom_handling(&bytes[mark..]);
     let head: SnapshotFile<serde::de::IgnoredAny> =
         serde_json::from_str(&text).map_err(|error| invalid(error.to_string()))?;
-    if (head.api_version.as_str(), head.kind.as_str()) != (SNAPSHOT_VERSION, SNAPSHOT_KIND) {
-        return Err(invalid(format!(
-            "it is {} {}, not {SNAPSHOT_VERSION} {SNAPSHOT_KIND}",
-            head.api_version, head.kind
-        )));
+    if (head.api_version.as_str(), head.kind.as_str()) != (API_VERSION, SNAPSHOT_KIND) {
+        return Err(invalid(format!("it is {} {}, not {API_VERSION} {SNAPSHOT_KIND}", head.api_version, head.kind)));
     }
     Ok(serde_json::from_str::<SnapshotFile<Snapshot>>(&text).map_err(|error| invalid(error.to_string()))?.snapshot)
 }
 
 pub fn save_snapshot(path: &Path, snapshot: &Snapshot) -> Result<(), Failure> {
-    let file = SnapshotFile { api_version: SNAPSHOT_VERSION.into(), kind: SNAPSHOT_KIND.into(), snapshot };
+    let file = SnapshotFile { api_version: API_VERSION.into(), kind: SNAPSHOT_KIND.into(), snapshot };
     write(path, &serde_json::to_vec(&file).map_err(|error| Failure::unknown(error.to_string(), ""))?)
 }
 

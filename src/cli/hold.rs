@@ -9,7 +9,6 @@ use super::{Invocation, session};
 use crate::cluster::permissions::Work;
 use crate::cluster::{Scope, lease};
 use crate::engine::{self, Goal, preview};
-use crate::model::event::Happening;
 use crate::model::finding::{Finding, Severity};
 use crate::model::report::{Failure, NodeReport, Outcome, Report};
 use crate::model::text::some_of;
@@ -38,8 +37,7 @@ pub async fn open(
     context.mirror.watch();
     // A node that a plan holds is left alone for as long as that plan runs.
     if acts && names.iter().any(|name| context.mirror.node(name).is_some_and(|node| node.run().is_some())) {
-        let waiting =
-            |holder: &str| context.events.emit(None, Happening::Waiting(format!("the Lease of {holder} to lapse")));
+        let waiting = |holder: &str| context.note_lease_wait(holder);
         context.signals.unless_stopped(lease::until_free(&context.api, waiting)).await??;
     }
     context.acts = acts;

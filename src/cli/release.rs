@@ -5,7 +5,7 @@ use futures::{StreamExt, stream};
 
 use super::options::{Settings, node_name};
 use super::{Invocation, files, hold};
-use crate::engine::Goal;
+use crate::engine::{Goal, RELEASED};
 use crate::model::node::Node;
 use crate::model::report::{Failure, Report};
 use crate::model::text::some_of;
@@ -54,7 +54,7 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
     let endings: Vec<Ending> = stream::iter(nodes).map(turn).buffered(NODES_AT_ONCE).collect().await;
     let released: Vec<&String> = endings
         .iter()
-        .filter(|ending| ending.report.state.as_deref() == Some("released"))
+        .filter(|ending| ending.report.state.as_deref() == Some(RELEASED))
         .map(|ending| &ending.report.name)
         .collect();
     let done =

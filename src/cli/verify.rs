@@ -86,11 +86,10 @@ fn prove(context: &Context, cluster: &crate::model::cluster::Cluster, links: &[L
                 Rule::FenceMissing,
                 "the node is clean now, but unmoor does not hold it, so a volume can arrive at any time",
             );
-            record
+            let unheld = record
                 .is_none()
-                .then(|| finding.on(&node.name).about(node.object()).remedy("Hold it with unmoor drain."))
-                .into_iter()
-                .collect()
+                .then(|| finding.on(&node.name).about(node.object()).remedy("Hold it with unmoor drain."));
+            proof.warnings().iter().map(|warning| warning.clone().on(&node.name)).chain(unheld).collect()
         }
     }
 }

@@ -64,15 +64,7 @@ impl Feed {
         Self { bound_to: bound_to.map(String::from), ..Self::new::<WirePod>("/api/v1/pods", "Pod", clear) }
     }
 
-    pub fn nodes() -> Self {
-        Self::new::<WireNode>("/api/v1/nodes", "Node", |cluster, _| cluster.nodes.clear())
-    }
-
-    pub fn namespaces() -> Self {
-        Self::new::<WireNamespace>("/api/v1/namespaces", "Namespace", |cluster, _| cluster.namespaces.clear())
-    }
-
-    /// Everything but pods, nodes and namespaces.
+    /// Everything but pods.
     pub fn others(server: Version) -> Vec<Self> {
         let workloads =
             |path, kind| Self::new::<WireWorkload>(path, kind, |cluster, feed| cluster.workloads.clear(feed.kind));
@@ -84,6 +76,8 @@ impl Feed {
         let budget_kind =
             if server >= Version::v1(29, 0) { "PodDisruptionBudget" } else { WireBudget::EMPTY_SELECTS_NONE };
         vec![
+            Self::new::<WireNode>("/api/v1/nodes", "", |cluster, _| cluster.nodes.clear()),
+            Self::new::<WireNamespace>("/api/v1/namespaces", "", |cluster, _| cluster.namespaces.clear()),
             workloads("/apis/apps/v1/daemonsets", "DaemonSet"),
             workloads("/apis/apps/v1/replicasets", "ReplicaSet"),
             workloads("/apis/apps/v1/statefulsets", "StatefulSet"),

@@ -24,8 +24,6 @@ const OLDEST_SERVER: Version = Version::v1(20, 0);
 /// Which pods are needed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope<'a> {
-    /// None, and nothing else but nodes and namespaces.
-    Nodes,
     /// Those of one node, and the unbound ones.
     Node(&'a str),
     Everything,
@@ -68,16 +66,12 @@ impl Mirror {
             ));
         }
         let mut feeds = match scope {
-            Scope::Nodes => Vec::new(),
             Scope::Node(name) => vec![Feed::pods(Some(name)), Feed::pods(Some(""))],
             Scope::Everything => vec![Feed::pods(None)],
         };
-        feeds.extend([Feed::nodes(), Feed::namespaces()]);
-        if scope != Scope::Nodes {
-            feeds.extend(Feed::others(server));
-        }
+        feeds.extend(Feed::others(server));
         let state = Rc::new(State::default());
-        state.cluster.replace(Cluster { server, all_pods: scope == Scope::Everything, ..Cluster::default() });
+        state.cluster.replace(Cluster { server, ..Cluster::default() });
         let feeds = feeds.into_iter().map(|feed| (Rc::new(feed), String::new())).collect();
         let mut mirror = Self { api: api.clone(), state, feeds, watching: false };
         let versions = mirror.list_all().await?;

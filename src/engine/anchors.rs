@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Action, OwnPod, Turn};
+use super::{Action, OwnPod, Situation};
 use crate::model::finding::ObjectRef;
 use crate::model::pod::{Pod, Role};
 use crate::model::record::Record;
@@ -28,11 +28,11 @@ pub(super) fn on_the_clock<'a>(scene: &'a Scene<'a>) -> BTreeMap<&'a str, (Volum
     volumes
 }
 
-pub(super) fn stuck<'a>(turn: Turn<'a>) -> Vec<Volume<'a>> {
+pub(super) fn stuck<'a>(situation: Situation<'a>) -> Vec<Volume<'a>> {
     let is_stuck = |mount: &&VolumeMount| {
-        !mount.holders.is_empty() || turn.recent.idle_seconds(mount.path().as_str()) >= STUCK_SECONDS
+        !mount.holders.is_empty() || situation.recent.idle_seconds(mount.path().as_str()) >= STUCK_SECONDS
     };
-    on_the_clock(turn.scene)
+    on_the_clock(situation.scene)
         .into_values()
         .filter(|(_, mounts)| mounts.iter().any(is_stuck))
         .map(|(volume, _)| volume)
@@ -103,8 +103,8 @@ pub fn parting(scene: &Scene) -> Parting {
 
 /// The pod that must stand before `pod` is evicted: between a migrated and an unmigrated node, Kubernetes does not
 /// know that two names are one disk.
-pub(super) fn missing_hold<'a>(turn: Turn<'a>, record: &Record, pod: &'a Pod) -> Option<OwnPod> {
-    let Turn { scene, .. } = turn;
+pub(super) fn missing_hold<'a>(situation: Situation<'a>, record: &Record, pod: &'a Pod) -> Option<OwnPod> {
+    let Situation { scene, .. } = situation;
     let has_two_names = |volume: &Volume| {
         let Some(plugin) = volume.plugin().filter(|_| volume.attaches(scene.cluster)) else { return false };
         let here = volumes::is_migrated(scene.cluster, scene.node, plugin);
@@ -122,8 +122,8 @@ pub(super) fn missing_hold<'a>(turn: Turn<'a>, record: &Record, pod: &'a Pod) ->
 }
 
 /// Anchors and holds whose volumes this node has let go, or uses again. `releasing` also ends a hold whose pod was never evicted.
-pub(super) fn needless<'a>(turn: Turn<'a>, releasing: bool) -> Vec<&'a Pod> {
-    let Turn { scene, .. } = turn;
+pub(super) fn needless<'a>(situation: Situation<'a>, releasing: bool) -> Vec<&'a Pod> {
+    let Situation { scene, .. } = situation;
     let seen_whole = scene
         .inventory
         .as_ref()

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow::{Break, Continue};
 
-use super::{Action, Clock, Decision, Eviction, Flow, Goal, Turn, Wait, anchors, fence_for, reasons, repair};
+use super::{Action, Clock, Decision, Eviction, Flow, Goal, Situation, Wait, anchors, fence_for, reasons, repair};
 use crate::model::finding::Finding;
 use crate::model::pod::{Pod, Role};
 use crate::model::record::{Phase, Record};
@@ -19,10 +19,10 @@ use crate::rules::{damage, fence, providers, waivers};
 const FORGOTTEN_SECONDS: i64 = 20;
 
 /// Continues once the fence stands and no pod is left to go. `at_rest`: the host shows that no step is running.
-pub(super) fn pass(turn: Turn, record: &Record, at_rest: bool) -> Flow {
-    let Turn { scene, spec, .. } = turn;
-    let mut pods = match turn.goal {
-        Goal::Repair { .. } => repair::to_evict(turn),
+pub(super) fn pass(situation: Situation, record: &Record, at_rest: bool) -> Flow {
+    let Situation { scene, spec, .. } = situation;
+    let mut pods = match situation.goal {
+        Goal::Repair { .. } => repair::to_evict(situation),
         _ => pods::to_evict(scene, &spec.drain, Some(record)),
     };
     if record.change.is_some() && !at_rest {
@@ -44,7 +44,7 @@ pub(super) fn pass(turn: Turn, record: &Record, at_rest: bool) -> Flow {
     if let Some(fence) = fence.clone().filter(|_| slots > 0) {
         return acting(vec![Action::Create(fence)]);
     }
-    let chores = chores(turn, phase, at_rest)?;
+    let chores = chores(situation, phase, at_rest)?;
     if !chores.is_empty() {
         return acting(chores);
     }
@@ -53,7 +53,7 @@ pub(super) fn pass(turn: Turn, record: &Record, at_rest: bool) -> Flow {
     }
     let Some(tier) = tier else { return Continue(()) };
 
-    let stuck = anchors::stuck(turn);
+    let stuck = anchors::stuck(situation);
     if !stuck.is_empty() {
         let inventory = scene.inventory.iter();
         let mut findings: Vec<Finding> = inventory
@@ -68,7 +68,7 @@ pub(super) fn pass(turn: Turn, record: &Record, at_rest: bool) -> Flow {
         let wait = Wait::new(Clock::Unmount, spec.timeouts.unmount, reasons(&findings));
         return Break(Decision::wait(phase, wait.on_host().reporting(findings)));
     }
-    let mut round = Round::new(turn, record, slots);
+    let mut round = Round::new(situation, record, slots);
     let in_tier: Vec<&Pod> = pods.iter().filter(|(own, _)| *own == tier).map(|&(_, pod)| pod).collect();
     let candidates = if tier == Tier::Provider { round.free_providers(&in_tier)? } else { in_tier.clone() };
     for pod in candidates.into_iter().filter(|pod| !pod.is_terminating()) {
@@ -98,28 +98,28 @@ pub(super) fn pass(turn: Turn, record: &Record, at_rest: bool) -> Flow {
     )
 }
 
-fn chores(turn: Turn, phase: Phase, at_rest: bool) -> Flow<Vec<Action>> {
-    let Turn { scene, .. } = turn;
+fn chores(situation: Situation, phase: Phase, at_rest: bool) -> Flow<Vec<Action>> {
+    let Situation { scene, .. } = situation;
     let anchors: Vec<Action> =
-        anchors::stuck(turn).into_iter().filter_map(|volume| anchors::anchor(scene, volume)).take(1).collect();
+        anchors::stuck(situation).into_iter().filter_map(|volume| anchors::anchor(scene, volume)).take(1).collect();
     let fallen = scene.own_pods(Role::Fence).filter(|fence| !fence.is_live());
     let mut actions: Vec<Action> =
-        fallen.chain(anchors::needless(turn, false)).map(|pod| Action::Remove(pod.into())).collect();
+        fallen.chain(anchors::needless(situation, false)).map(|pod| Action::Remove(pod.into())).collect();
     actions.extend(anchors);
     if at_rest {
-        let mends = due_mends(turn);
+        let mends = due_mends(situation);
         actions.extend((!mends.is_empty()).then_some(Action::Mend(mends)));
-        actions.extend(repair::force_deletions(turn));
+        actions.extend(repair::force_deletions(situation));
     }
     if !actions.is_empty() {
-        turn.with_fresh_look(phase)?;
+        situation.with_fresh_look(phase)?;
     }
     Continue(actions)
 }
 
-fn due_mends(turn: Turn) -> Vec<Mend> {
-    let Turn { scene, .. } = turn;
-    let allowed = turn.spec.repair.stale_mounts || matches!(turn.goal, Goal::Repair { .. });
+fn due_mends(situation: Situation) -> Vec<Mend> {
+    let Situation { scene, .. } = situation;
+    let allowed = situation.spec.repair.stale_mounts || matches!(situation.goal, Goal::Repair { .. });
     let Some(inventory) = scene.inventory.as_ref().filter(|inventory| allowed && inventory.host.steady) else {
         return Vec::new();
     };
@@ -131,7 +131,7 @@ fn due_mends(turn: Turn) -> Vec<Mend> {
         });
         // A pod's own mount that has outlived it keeps the kubelet from unstaging, so that one cannot be left to it.
         let left_to_kubelet = known_to_kubelet && mount.at.place.pod().is_none();
-        let forgotten = !left_to_kubelet && turn.recent.idle_seconds(mount.path().as_str()) >= FORGOTTEN_SECONDS;
+        let forgotten = !left_to_kubelet && situation.recent.idle_seconds(mount.path().as_str()) >= FORGOTTEN_SECONDS;
         !mount.in_use && (mount.stale != Some(Stale::Orphaned) || forgotten)
     };
     let restores = mends::unreadable(scene, inventory).into_iter().filter_map(|unreadable| unreadable.restore);
@@ -140,7 +140,7 @@ fn due_mends(turn: Turn) -> Vec<Mend> {
 
 /// The evictions of one pass, and what held the others back.
 struct Round<'a> {
-    turn: Turn<'a>,
+    situation: Situation<'a>,
     record: &'a Record,
     slots: usize,
     /// Attached volumes whose pods are evicted and that are not yet unmounted.
@@ -152,18 +152,18 @@ struct Round<'a> {
 }
 
 impl<'a> Round<'a> {
-    fn new(turn: Turn<'a>, record: &'a Record, slots: usize) -> Self {
-        let Turn { scene, .. } = turn;
+    fn new(situation: Situation<'a>, record: &'a Record, slots: usize) -> Self {
+        let Situation { scene, .. } = situation;
         let terminating = scene.pods().filter(|pod| pod.is_terminating()).flat_map(|pod| scene.volumes_of(pod));
         let in_flight = terminating.filter(|volume| volume.attaches(scene.cluster)).map(|volume| volume.name);
         let in_flight = in_flight.chain(anchors::on_the_clock(scene).into_keys()).collect();
-        Self { turn, record, slots, in_flight, holds: Vec::new(), queues: BTreeMap::new(), obstacles: Vec::new() }
+        Self { situation, record, slots, in_flight, holds: Vec::new(), queues: BTreeMap::new(), obstacles: Vec::new() }
     }
 
     /// A provider goes only once no mount but the providers' own is left, and no other provider needs it.
     fn free_providers(&mut self, remaining: &[&'a Pod]) -> Flow<Vec<&'a Pod>> {
-        let Turn { scene, spec, .. } = self.turn;
-        self.turn.with_fresh_look(Phase::Evict)?;
+        let Situation { scene, spec, .. } = self.situation;
+        self.situation.with_fresh_look(Phase::Evict)?;
         let own: BTreeSet<&str> =
             remaining.iter().flat_map(|pod| scene.volumes_of(pod)).map(|volume| volume.name).collect();
         let mounted =
@@ -191,7 +191,7 @@ impl<'a> Round<'a> {
     }
 
     fn consider(&mut self, pod: &'a Pod) -> Flow {
-        let Turn { scene, spec, .. } = self.turn;
+        let Situation { scene, spec, .. } = self.situation;
         let mut objections = pods::objections(scene, &spec.drain, pod);
         waivers::apply(&spec.accept, &mut objections);
         objections.retain(Finding::is_blocker);
@@ -203,7 +203,7 @@ impl<'a> Round<'a> {
         let queue = budgets.first().map_or_else(|| pod.uid.clone(), |budget| budget.object().to_string());
         let versions = budgets.iter().map(|budget| budget.resource_version.as_str()).collect::<Vec<_>>();
         let circumstances = format!("{versions:?} {}", pod.ready);
-        let hold = anchors::missing_hold(self.turn, self.record, pod);
+        let hold = anchors::missing_hold(self.situation, self.record, pod);
         if !self.may_ask(pod, &budgets, &queue, &circumstances, hold.is_some()) || !self.can_let_go(pod)? {
             return Continue(());
         }
@@ -232,9 +232,9 @@ impl<'a> Round<'a> {
                 && (!pod.ready || usize::try_from(budget.allowed).is_ok_and(|allowed| queued < allowed))
         };
         let closed = budgets.iter().find(|budget| !has_room(budget));
-        let refusal = self.turn.recent.refusals.get(&pod.uid);
+        let refusal = self.situation.recent.refusals.get(&pod.uid);
         let due = refusal.is_none_or(|refusal| {
-            self.turn.scene.now >= refusal.retry_at
+            self.situation.scene.now >= refusal.retry_at
                 || refusal.by_budget_in.as_ref().is_some_and(|before| before != circumstances)
         });
         let obstacle = match (closed, refusal) {
@@ -260,7 +260,7 @@ impl<'a> Round<'a> {
 
     /// Whether the host shows that the pod's volumes would unmount, and there is room for them in flight.
     fn can_let_go(&mut self, pod: &'a Pod) -> Flow<bool> {
-        let Turn { scene, spec, .. } = self.turn;
+        let Situation { scene, spec, .. } = self.situation;
         // A pod that never ran has nothing that could be held, and the sooner it goes the less it mounts.
         if !pod.has_counted_volume() || (!pod.running && scene.inventory.is_none()) {
             return Continue(true);
@@ -271,7 +271,7 @@ impl<'a> Round<'a> {
         {
             return Continue(false);
         }
-        self.turn.with_fresh_look(Phase::Evict)?;
+        self.situation.with_fresh_look(Phase::Evict)?;
         let Some(inventory) = &scene.inventory else {
             self.obstacles.push(scene.unreachable());
             return Continue(false);

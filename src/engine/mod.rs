@@ -17,7 +17,7 @@ mod steps;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
-pub use anchors::{Parting, parting};
+pub use anchors::parting;
 pub use decision::{Action, Clock, Decision, Eviction, OwnPod, PodRef, Then, Wait};
 pub use recent::{Recent, Refusal};
 pub use start::{fence_for, foreign_hold};
@@ -29,6 +29,10 @@ use crate::plan::{Plan, Spec};
 use crate::rules::clean::{self, Clean};
 use crate::rules::fence;
 use crate::rules::scene::Scene;
+
+/// The ends of a turn that commands tell from the others.
+pub const AT_TARGET: &str = "already at the target";
+pub const RELEASED: &str = "released";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Goal {
@@ -45,9 +49,9 @@ pub enum Goal {
     },
 }
 
-/// One node's turn under one goal.
+/// Everything that one decision is made from.
 #[derive(Clone, Copy)]
-struct Turn<'a> {
+struct Situation<'a> {
     goal: Goal,
     plan: &'a Plan,
     spec: &'a Spec,
@@ -59,59 +63,61 @@ struct Turn<'a> {
 type Flow<T = ()> = ControlFlow<Decision, T>;
 
 pub fn decide(goal: Goal, plan: &Plan, scene: &Scene, recent: &Recent) -> Decision {
-    let turn = Turn { goal, plan, spec: &plan.spec, scene, recent };
+    let situation = Situation { goal, plan, spec: &plan.spec, scene, recent };
     if let Some(finding) = foreign_hold(goal, plan, scene.node) {
         return Decision::stop(Phase::Inspect, vec![finding]);
     }
     let record = scene.node.record().ok().flatten();
     let flow = match (goal, &record) {
-        (Goal::Release { abandon }, record) => release::on_request(turn, record.as_ref(), abandon),
-        (_, None) => start::begin(turn, None),
-        (Goal::Apply, Some(record)) if record.run.is_none() => start::begin(turn, Some(record)),
+        (Goal::Release { abandon }, record) => release::on_request(situation, record.as_ref(), abandon),
+        (_, None) => start::begin(situation, None),
+        (Goal::Apply, Some(record)) if record.run.is_none() => start::begin(situation, Some(record)),
         (Goal::Drain, Some(record)) if record.phase >= Phase::Release || record.repairing => {
-            start::begin(turn, Some(record))
+            start::begin(situation, Some(record))
         }
-        (_, Some(record)) if record.phase >= Phase::Release => Continue(release::proceed(turn, record)),
-        (_, Some(record)) => while_held(turn, record).map_break(|decision| noting_phase(turn, record, decision)),
+        (_, Some(record)) if record.phase >= Phase::Release => Continue(release::proceed(situation, record)),
+        (_, Some(record)) => {
+            while_held(situation, record).map_break(|decision| noting_phase(situation, record, decision))
+        }
     };
     let (Break(decision) | Continue(decision)) = flow;
     decision
 }
 
-fn while_held(turn: Turn, record: &Record) -> Flow<Decision> {
-    let node = turn.scene.node;
-    if !node.cordoned || !fence::has_topology(turn.scene) {
+fn while_held(situation: Situation, record: &Record) -> Flow<Decision> {
+    let node = situation.scene.node;
+    if !node.cordoned || !fence::has_topology(situation.scene) {
         let record = Record { cordoned: record.cordoned || !node.cordoned, ..record.clone() };
         return Break(Decision::act(record.phase, vec![Action::Hold(record)]));
     }
-    match (turn.goal, &record.run) {
-        (Goal::Apply, Some(run)) => change::proceed(turn, record, run),
-        (Goal::Repair { .. }, _) => repair::proceed(turn, record),
+    match (situation.goal, &record.run) {
+        (Goal::Apply, Some(run)) => change::proceed(situation, record, run),
+        (Goal::Repair { .. }, _) => repair::proceed(situation, record),
         _ => {
-            evict::pass(turn, record, true)?;
-            let proof = turn.verify(record, Phase::Verify)?;
+            evict::pass(situation, record, true)?;
+            let proof = situation.verify(record, Phase::Verify)?;
             Continue(
                 Decision::done(Phase::Verify, "drained")
-                    .after([Action::Announce(proof)].into_iter().chain(turn.tidy(false)).collect()),
+                    .after([Action::Announce(proof)].into_iter().chain(situation.tidy(false)).collect()),
             )
         }
     }
 }
 
 /// Keeps the record's phase up to date for `status`. Once a change has started, the phase never goes back past it.
-fn noting_phase(turn: Turn, record: &Record, mut decision: Decision) -> Decision {
-    let ours = record.run.is_some() == (turn.goal == Goal::Apply);
+fn noting_phase(situation: Situation, record: &Record, mut decision: Decision) -> Decision {
+    let ours = record.run.is_some() == (situation.goal == Goal::Apply);
     let writes = decision.actions.iter().any(|action| matches!(action, Action::Hold(_) | Action::Write(_)));
     let recordable = decision.phase >= if record.change.is_some() { Phase::Upgrade } else { Phase::Evict };
     let outdated =
         decision.phase != record.phase || (record.stopped.is_some() && matches!(decision.then, Then::Wait(_)));
     if ours && !writes && recordable && outdated {
-        decision.actions.insert(0, Action::Write(record.in_phase(decision.phase, turn.scene.now)));
+        decision.actions.insert(0, Action::Write(record.in_phase(decision.phase, situation.scene.now)));
     }
     decision
 }
 
-impl Turn<'_> {
+impl Situation<'_> {
     fn gathering(&self, phase: Phase, action: Action) -> Decision {
         Decision::wait(phase, Wait::new(Clock::Evidence, self.spec.timeouts.unmount.max(Duration::from_mins(1)), ""))
             .after(vec![action])

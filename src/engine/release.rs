@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
-use super::{Action, Clock, Decision, Flow, Goal, Then, Turn, Wait, anchors, reasons};
+use super::{Action, Clock, Decision, Flow, Goal, Situation, Then, Wait, anchors, reasons};
 use crate::model::finding::{Finding, ObjectRef};
 use crate::model::journal::{Closed, Stage, StepState, WATCHDOG};
 use crate::model::pod::{Pod, Role};
@@ -20,8 +20,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const QUEUEING_HINTS_SINCE: Version = Version::v1(32, 0);
 
 /// The `release` command.
-pub(super) fn on_request(turn: Turn, record: Option<&Record>, abandon: bool) -> Flow<Decision> {
-    let Turn { scene, .. } = turn;
+pub(super) fn on_request(situation: Situation, record: Option<&Record>, abandon: bool) -> Flow<Decision> {
+    let Situation { scene, .. } = situation;
     let Some(record) = record else {
         // A record that was removed by hand, or that came with a restored Node, leaves the rest behind.
         let has_remains = scene.pods().any(|pod| matches!(pod.role(), Some(Role::Fence | Role::Hold | Role::Anchor)))
@@ -34,11 +34,11 @@ pub(super) fn on_request(turn: Turn, record: Option<&Record>, abandon: bool) -> 
         });
     };
     if record.phase >= Phase::Release {
-        return Continue(proceed(turn, record));
+        return Continue(proceed(situation, record));
     }
     let mut actions = Vec::new();
     if let (Some(run), Some(change)) = (&record.run, &record.change) {
-        turn.with_fresh_look(record.phase)?;
+        situation.with_fresh_look(record.phase)?;
         match judge_change(scene, record, run, change, abandon) {
             Ok(how) => actions.push(Action::Close { visit: run.visit, how }),
             Err(gap) => {
@@ -88,11 +88,11 @@ fn judge_change(scene: &Scene, record: &Record, run: &Run, change: &Change, aban
     gap.map_or(Ok(Closed::Confirmed), Err)
 }
 
-pub(super) fn proceed(turn: Turn, record: &Record) -> Decision {
-    let Turn { scene, .. } = turn;
+pub(super) fn proceed(situation: Situation, record: &Record) -> Decision {
+    let Situation { scene, .. } = situation;
     let fences = scene.own_pods(Role::Fence);
     let removals: Vec<Action> =
-        fences.chain(anchors::needless(turn, true)).map(|pod| Action::Remove(pod.into())).collect();
+        fences.chain(anchors::needless(situation, true)).map(|pod| Action::Remove(pod.into())).collect();
     if !removals.is_empty() {
         return Decision::wait(record.phase, Wait::new(Clock::Release, PATIENCE, "")).after(removals);
     }
@@ -125,13 +125,13 @@ pub(super) fn proceed(turn: Turn, record: &Record) -> Decision {
         );
     }
     let forget = Action::Forget(record.clone());
-    let unsettled = if turn.goal == Goal::Apply { unsettled(scene, record) } else { Vec::new() };
+    let unsettled = if situation.goal == Goal::Apply { unsettled(scene, record) } else { Vec::new() };
     if !unsettled.is_empty() {
-        let wait = Wait::new(Clock::Settle, turn.spec.timeouts.settle, reasons(&unsettled)).reporting(unsettled);
+        let wait = Wait::new(Clock::Settle, situation.spec.timeouts.settle, reasons(&unsettled)).reporting(unsettled);
         return Decision::wait(Phase::Settle, Wait { finally: Some(forget), ..wait });
     }
-    let phase = if turn.goal == Goal::Apply { Phase::Settle } else { Phase::Release };
-    Decision { phase, actions: vec![forget], then: ending(turn, record) }
+    let phase = if situation.goal == Goal::Apply { Phase::Settle } else { Phase::Release };
+    Decision { phase, actions: vec![forget], then: ending(situation, record) }
 }
 
 fn lingering(scene: &Scene, pod: &Pod) -> Finding {
@@ -216,9 +216,9 @@ fn unsettled(scene: &Scene, record: &Record) -> Vec<Finding> {
         .collect()
 }
 
-pub(super) fn ending(turn: Turn, record: &Record) -> Then {
-    let node = turn.scene.node;
-    match turn.goal {
+pub(super) fn ending(situation: Situation, record: &Record) -> Then {
+    let node = situation.scene.node;
+    match situation.goal {
         Goal::Apply if record.rolled_back => {
             let finding = Finding::blocker(
                 Rule::RolledBack,
@@ -243,6 +243,6 @@ pub(super) fn ending(turn: Turn, record: &Record) -> Then {
             )
         }
         Goal::Repair { .. } => Then::Done("mended", Vec::new()),
-        Goal::Drain | Goal::Release { .. } => Then::Done("released", Vec::new()),
+        Goal::Drain | Goal::Release { .. } => Then::Done(super::RELEASED, Vec::new()),
     }
 }

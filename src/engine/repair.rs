@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use super::{Action, Clock, Decision, Flow, Goal, Turn, Wait, evict, reasons};
+use super::{Action, Clock, Decision, Flow, Goal, Situation, Wait, evict, reasons};
 use crate::model::finding::{Finding, ObjectRef};
 use crate::model::pod::{Pod, Role};
 use crate::model::record::{Phase, Record};
@@ -37,14 +37,14 @@ pub(super) fn affected<'a>(scene: &Scene<'a>) -> Vec<&'a Pod> {
 }
 
 /// They all wait for the fence.
-pub(super) fn to_evict<'a>(turn: Turn<'a>) -> Vec<(Tier, &'a Pod)> {
-    affected(turn.scene).into_iter().map(|pod| (Tier::Tolerant, pod)).collect()
+pub(super) fn to_evict<'a>(situation: Situation<'a>) -> Vec<(Tier, &'a Pod)> {
+    affected(situation.scene).into_iter().map(|pod| (Tier::Tolerant, pod)).collect()
 }
 
-pub(super) fn force_deletions(turn: Turn) -> Vec<Action> {
-    let Turn { scene, .. } = turn;
+pub(super) fn force_deletions(situation: Situation) -> Vec<Action> {
+    let Situation { scene, .. } = situation;
     let Some(inventory) =
-        scene.inventory.as_ref().filter(|_| matches!(turn.goal, Goal::Repair { force_delete: true, .. }))
+        scene.inventory.as_ref().filter(|_| matches!(situation.goal, Goal::Repair { force_delete: true, .. }))
     else {
         return Vec::new();
     };
@@ -56,18 +56,18 @@ pub(super) fn force_deletions(turn: Turn) -> Vec<Action> {
 }
 
 /// What forbids the repair. A node with nothing but empty directories is not held for them.
-pub(super) fn inspect(turn: Turn) -> Flow<Vec<Finding>> {
-    let Turn { scene, spec, .. } = turn;
+pub(super) fn inspect(situation: Situation) -> Flow<Vec<Finding>> {
+    let Situation { scene, spec, .. } = situation;
     if scene.inventory.is_none() {
         return Continue(vec![scene.unreachable()]);
     }
-    if curable(scene).is_empty() && force_deletions(turn).is_empty() {
-        let tidy = leftovers(turn, Phase::Inspect)?;
+    if curable(scene).is_empty() && force_deletions(situation).is_empty() {
+        let tidy = leftovers(situation, Phase::Inspect)?;
         return Break(
             Decision::done(Phase::Inspect, if tidy.is_empty() { "nothing mended" } else { "mended" }).after(tidy),
         );
     }
-    let evicted = to_evict(turn);
+    let evicted = to_evict(situation);
     let mut found: Vec<Finding> = inspect::not_ready(scene).into_iter().collect();
     found.extend(evicted.iter().flat_map(|(_, pod)| inspect::eviction_findings(scene, spec, pod)));
     let concerns = |finding: &Finding| {
@@ -83,29 +83,30 @@ pub(super) fn inspect(turn: Turn) -> Flow<Vec<Finding>> {
     Continue(found)
 }
 
-fn leftovers(turn: Turn, phase: Phase) -> Flow<Vec<Action>> {
+fn leftovers(situation: Situation, phase: Phase) -> Flow<Vec<Action>> {
     let mends: Vec<Mend> =
-        turn.scene.inventory.iter().flat_map(|inventory| mends::leftovers(turn.scene, inventory)).collect();
-    if mends.iter().any(|mend| turn.recent.idle_seconds(mend.path().as_str()) < LEFTOVER_SECONDS) {
-        let wait = Wait::new(Clock::Unmount, turn.spec.timeouts.unmount, "the kubelet to remove its own directories");
+        situation.scene.inventory.iter().flat_map(|inventory| mends::leftovers(situation.scene, inventory)).collect();
+    if mends.iter().any(|mend| situation.recent.idle_seconds(mend.path().as_str()) < LEFTOVER_SECONDS) {
+        let wait =
+            Wait::new(Clock::Unmount, situation.spec.timeouts.unmount, "the kubelet to remove its own directories");
         return Break(Decision::wait(phase, wait.on_host()));
     }
     Continue((!mends.is_empty()).then_some(Action::Tidy(mends)).into_iter().collect())
 }
 
-pub(super) fn proceed(turn: Turn, record: &Record) -> Flow<Decision> {
-    let Turn { scene, spec, .. } = turn;
-    if turn.recent.looked.is_none() {
-        return Break(turn.gathering(record.phase, Action::Look));
+pub(super) fn proceed(situation: Situation, record: &Record) -> Flow<Decision> {
+    let Situation { scene, spec, .. } = situation;
+    if situation.recent.looked.is_none() {
+        return Break(situation.gathering(record.phase, Action::Look));
     }
-    evict::pass(turn, record, true)?;
+    evict::pass(situation, record, true)?;
     let unfinished = unfinished(scene);
     if !unfinished.is_empty() {
         let wait = Wait::new(Clock::Unmount, spec.timeouts.unmount, reasons(&unfinished));
         return Break(Decision::wait(Phase::Verify, wait.on_host().reporting(unfinished)));
     }
-    let mut actions = leftovers(turn, Phase::Verify)?;
-    if matches!(turn.goal, Goal::Repair { keep_hold: true, .. }) {
+    let mut actions = leftovers(situation, Phase::Verify)?;
+    if matches!(situation.goal, Goal::Repair { keep_hold: true, .. }) {
         return Continue(Decision::done(Phase::Verify, "mended, and still held").after(actions));
     }
     actions.push(Action::Write(record.in_phase(Phase::Release, scene.now)));

@@ -90,7 +90,7 @@ impl Simulation {
         for pod in self.pods().into_iter().filter(|pod| pod.role().is_none()) {
             let published =
                 VOLUMES.map(|volume| pod_path(&pod.uid, volume)).into_iter().find(|path| self.world.is_mounted(path));
-            match (pod.is_terminating(), self.world.host.runs_pod(&pod.uid), published) {
+            match (pod.is_terminating(), self.world.runs(&pod.uid), published) {
                 _ if self.one_in(2) => {}
                 (false, false, _) => self.world.start(&pod.uid),
                 (false, true, _) => {}

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
-use super::{Action, Clock, Decision, Flow, Goal, OwnPod, Turn, Wait, reasons, repair, steps};
+use super::{Action, Clock, Decision, Flow, Goal, OwnPod, Situation, Wait, reasons, repair, steps};
 use crate::model::finding::Finding;
 use crate::model::journal::Stage;
 use crate::model::node::Node;
@@ -49,15 +49,15 @@ pub fn foreign_hold(goal: Goal, plan: &Plan, node: &Node) -> Option<Finding> {
 }
 
 /// `previous` is the record that `drain` or `repair` left, if one did.
-pub(super) fn begin(turn: Turn, previous: Option<&Record>) -> Flow<Decision> {
-    let Turn { scene, spec, .. } = turn;
-    turn.with_fresh_look(Phase::Inspect)?;
-    let findings = match turn.goal {
+pub(super) fn begin(situation: Situation, previous: Option<&Record>) -> Flow<Decision> {
+    let Situation { scene, spec, .. } = situation;
+    situation.with_fresh_look(Phase::Inspect)?;
+    let findings = match situation.goal {
         Goal::Apply if scene.inventory.is_some() && !inspect::needs_visit(scene, spec) => {
-            return Break(Decision::done(Phase::Inspect, "already at the target"));
+            return Break(Decision::done(Phase::Inspect, super::AT_TARGET));
         }
         Goal::Apply => inspect::for_apply(scene, spec),
-        Goal::Repair { .. } => repair::inspect(turn)?,
+        Goal::Repair { .. } => repair::inspect(situation)?,
         _ => inspect::for_drain(scene, spec),
     };
     let blockers: Vec<Finding> = findings.into_iter().filter(Finding::is_blocker).collect();
@@ -66,15 +66,15 @@ pub(super) fn begin(turn: Turn, previous: Option<&Record>) -> Flow<Decision> {
         let wait = Wait::new(Clock::Inspect, Duration::from_secs(3), reasons(&blockers));
         return Break(Decision::wait(Phase::Inspect, wait.on_host().reporting(blockers)));
     };
-    let mut record = new_record(turn, previous);
-    if turn.goal == Goal::Apply {
+    let mut record = new_record(situation, previous);
+    if situation.goal == Goal::Apply {
         let (visit, target) = (host.journal.open_visit(), &spec.target);
         if !target::is_reached(scene, target) {
-            steps::run_all(turn, visit, Stage::Prepare)?;
+            steps::run_all(situation, visit, Stage::Prepare)?;
         }
         let (kubelet_version, feature_gates) = (target.kubelet_version.clone(), target.feature_gates.clone());
         record.run = Some(Run {
-            plan: turn.plan.metadata.name.clone(),
+            plan: situation.plan.metadata.name.clone(),
             kubelet_version,
             feature_gates,
             previous_version: scene.node.kubelet.clone(),
@@ -87,8 +87,8 @@ pub(super) fn begin(turn: Turn, previous: Option<&Record>) -> Flow<Decision> {
     Continue(Decision::act(Phase::Cordon, vec![Action::Hold(record)]))
 }
 
-fn new_record(turn: Turn, previous: Option<&Record>) -> Record {
-    let Turn { scene, .. } = turn;
+fn new_record(situation: Situation, previous: Option<&Record>) -> Record {
+    let Situation { scene, .. } = situation;
     let node = scene.node;
     let mut record = Record::new(&node.uid, scene.now);
     record.cordoned = !node.cordoned || previous.is_some_and(|previous| previous.cordoned);
@@ -97,8 +97,8 @@ fn new_record(turn: Turn, previous: Option<&Record>) -> Record {
             || previous.is_some_and(|previous| previous.guards.iter().any(|own| own == key))
     };
     record.guards = AUTOSCALER_GUARDS.into_iter().filter(ours).map(String::from).collect();
-    record.repairing = matches!(turn.goal, Goal::Repair { .. });
-    record.evicted = evicted_owners(turn);
+    record.repairing = matches!(situation.goal, Goal::Repair { .. });
+    record.evicted = evicted_owners(situation);
     record.disks = previous
         .and_then(|previous| previous.disks.clone())
         .filter(|_| scene.mounts().is_empty())
@@ -106,16 +106,16 @@ fn new_record(turn: Turn, previous: Option<&Record>) -> Record {
     record
 }
 
-fn evicted_owners(turn: Turn) -> Vec<Evicted> {
+fn evicted_owners(situation: Situation) -> Vec<Evicted> {
     let mut owners: BTreeMap<&str, Evicted> = BTreeMap::new();
-    for (_, pod) in pods::to_evict(turn.scene, &turn.spec.drain, None) {
+    for (_, pod) in pods::to_evict(situation.scene, &situation.spec.drain, None) {
         if let Some(owner) = pod.owner.as_ref().filter(|_| pod.is_live()) {
             let (kind, name, uid) = (owner.kind.clone(), owner.name.clone(), owner.uid.clone());
             owners.insert(&owner.uid, Evicted { kind, namespace: pod.namespace.clone(), name, uid, ready: 0 });
         }
     }
     let mut owners: Vec<Evicted> = owners.into_values().collect();
-    let ready = super::release::ready_counts(turn.scene, &owners);
+    let ready = super::release::ready_counts(situation.scene, &owners);
     owners.iter_mut().zip(ready).for_each(|(owner, ready)| owner.ready = ready);
     owners
 }

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use super::{Action, Clock, Decision, Flow, Turn, Wait};
+use super::{Action, Clock, Decision, Flow, Situation, Wait};
 use crate::model::finding::Finding;
 use crate::model::host::Host;
 use crate::model::journal::{Stage, StepEntry, StepState, WATCHDOG};
@@ -28,29 +28,31 @@ fn phase_of(stage: Stage) -> Phase {
     }
 }
 
-pub(super) fn retry_remedy(turn: Turn) -> String {
-    format!("Mend the cause, then: unmoor apply -f PLAN --retry {}", quote(&turn.scene.node.name))
+pub(super) fn retry_remedy(situation: Situation) -> String {
+    format!("Mend the cause, then: unmoor apply -f PLAN --retry {}", quote(&situation.scene.node.name))
 }
 
-pub(super) fn failure(turn: Turn, name: &str, entry: &StepEntry) -> Finding {
+pub(super) fn failure(situation: Situation, name: &str, entry: &StepEntry) -> Finding {
     let last_lines: Vec<&str> = entry.log.lines().filter(|line| !line.trim().is_empty()).collect();
     let said = last_lines[last_lines.len().saturating_sub(3)..].join(" | ");
     let message = format!("step {name} {}{}{said}", entry.state, if said.is_empty() { "" } else { ": " });
-    Finding::blocker(Rule::StepFailed, message).about(turn.scene.node.object()).remedy(retry_remedy(turn))
+    Finding::blocker(Rule::StepFailed, message).about(situation.scene.node.object()).remedy(retry_remedy(situation))
 }
 
-pub(super) fn progress<'a>(turn: Turn<'a>, host: &Host, visit: u32, stage: Stage) -> Progress<'a> {
-    let (phase, steps) = (phase_of(stage), turn.spec.steps_for(turn.scene.node).of(stage));
+pub(super) fn progress<'a>(situation: Situation<'a>, host: &Host, visit: u32, stage: Stage) -> Progress<'a> {
+    let (phase, steps) = (phase_of(stage), situation.spec.steps_for(situation.scene.node).of(stage));
     let waiting = |name: &str, reason: String| {
         let limit = steps.iter().find(|step| stage.entry(&step.name) == name).and_then(|step| step.timeout);
         let finding =
             Finding::blocker(Rule::StepFailed, format!("{reason} has not ended in time, and has not been stopped"));
         let findings = vec![
-            finding.about(turn.scene.node.object()).remedy("See unmoor status, then run apply again to go on waiting."),
+            finding
+                .about(situation.scene.node.object())
+                .remedy("See unmoor status, then run apply again to go on waiting."),
         ];
         Progress::Busy(Decision::wait(
             phase,
-            Wait::new(Clock::Step, limit.unwrap_or(turn.spec.timeouts.step), reason).on_host().reporting(findings),
+            Wait::new(Clock::Step, limit.unwrap_or(situation.spec.timeouts.step), reason).on_host().reporting(findings),
         ))
     };
     // It may be one that the plan no longer has.
@@ -71,23 +73,23 @@ pub(super) fn progress<'a>(turn: Turn<'a>, host: &Host, visit: u32, stage: Stage
         if (step.reboots && cut_short && rebooted) || (!step.reboots && entry.state == StepState::Exited(0)) {
             continue;
         }
-        return if turn.recent.retry {
+        return if situation.recent.retry {
             Progress::Failed(Decision::act(phase, vec![Action::Retire { visit, entries: vec![name] }]))
         } else if step.reboots && cut_short {
             waiting(&name, format!("the reboot of step {name}"))
         } else {
-            Progress::Failed(Decision::stop(phase, vec![failure(turn, &name, entry)]))
+            Progress::Failed(Decision::stop(phase, vec![failure(situation, &name, entry)]))
         };
     }
     Progress::Done
 }
 
 /// Continues once every step of an unguarded stage has succeeded.
-pub(super) fn run_all(turn: Turn, visit: u32, stage: Stage) -> Flow {
-    let Some(host) = turn.scene.host() else {
-        return Break(Decision::stop(phase_of(stage), vec![turn.scene.unreachable()]));
+pub(super) fn run_all(situation: Situation, visit: u32, stage: Stage) -> Flow {
+    let Some(host) = situation.scene.host() else {
+        return Break(Decision::stop(phase_of(stage), vec![situation.scene.unreachable()]));
     };
-    match progress(turn, host, visit, stage) {
+    match progress(situation, host, visit, stage) {
         Progress::Done => Continue(()),
         Progress::Next(step) => {
             Break(Decision::act(phase_of(stage), vec![Action::Start { visit, stage, step: step.clone() }]))

@@ -59,8 +59,6 @@ pub struct Cluster {
     pub csi_nodes: BTreeMap<String, CsiNode>,
     /// By node (empty for unbound pods), then UID. Boxed, since a map keeps room for several values at once.
     pub pods: Grouped<Box<Pod>>,
-    /// Whether `pods` covers every node.
-    pub all_pods: bool,
     /// By kind, then UID.
     pub workloads: Grouped<Workload>,
     /// By namespace and one label that their pods must have, then name; see [`Cluster::put_budget`].

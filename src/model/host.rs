@@ -237,10 +237,6 @@ impl Host {
     pub fn pod_of(&self, pid: u32) -> Option<&str> {
         self.processes.get(&pid)?.pod.as_deref()
     }
-
-    pub fn runs_pod(&self, uid: &str) -> bool {
-        self.processes.values().any(|process| process.pod.as_deref() == Some(uid))
-    }
 }
 
 /// The result of trying to look at a host.

@@ -17,3 +17,6 @@ pub mod text;
 pub mod version;
 pub mod volume;
 pub mod workload;
+
+/// Of plans, reports, events, webhooks and snapshots alike.
+pub const API_VERSION: &str = "unmoor/v1";

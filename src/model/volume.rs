@@ -20,11 +20,6 @@ impl Source {
     pub fn is_csi(&self) -> bool {
         self.field == "csi"
     }
-
-    /// Whether the data lives in a directory or device that the node has whether or not a pod runs.
-    pub fn is_node_local(&self) -> bool {
-        matches!(self.field.as_str(), "local" | "hostPath")
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

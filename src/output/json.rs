@@ -8,11 +8,10 @@ use schemars::generate::SchemaSettings;
 use serde::Serialize;
 
 use super::findings;
+use crate::model::API_VERSION;
 use crate::model::event::{Event, Happening};
 use crate::model::finding::{self, ObjectRef};
 use crate::model::report::{NodeReport, Report};
-
-const API_VERSION: &str = "unmoor/v1";
 
 /// How an unmoor command ended. Later releases may add fields, rules and phases. Messages are not stable.
 #[derive(Serialize, JsonSchema)]

@@ -20,4 +20,3 @@ pub use load::{MAX_BYTES, line_of, load};
 pub use schema::*;
 pub use spelling::parse_duration;
 pub use validate::check_host;
-pub use yaml::MAX_DEPTH;

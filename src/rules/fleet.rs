@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::room::Room;
 use super::scene::Scene;
-use super::{damage, inspect, pods, waivers};
+use super::{damage, inspect, pods};
 use crate::model::cluster::Cluster;
 use crate::model::finding::Finding;
 use crate::model::host::Sight;
@@ -30,7 +30,7 @@ pub fn scan(cluster: &Cluster, sights: &Sights, spec: &Spec, now: Timestamp) -> 
             .chain(damage::find(scene).into_iter().map(|damage| damage.finding))
             .collect(),
     });
-    finish(found, spec)
+    inspect::finish(found, spec)
 }
 
 /// Everything that would stop the plan, on the nodes that it has yet to start.
@@ -58,7 +58,7 @@ pub fn check(cluster: &Cluster, sights: &Sights, spec: &Spec, now: Timestamp) ->
             .extend(pods::to_evict(scene, &spec.drain, None).into_iter().filter_map(|(_, pod)| room.check(scene, pod)));
         found
     });
-    finish(found, spec)
+    inspect::finish(found, spec)
 }
 
 fn each_node<'a>(
@@ -83,14 +83,6 @@ fn each_node<'a>(
             Finding::note(Rule::NotInspected, message).remedy("To include them, use --via pod, ssh, command or local."),
         );
     }
-    found
-}
-
-/// The same finding on many nodes, such as one closed budget, is kept for each: every one of them would stop.
-fn finish(mut found: Vec<Finding>, spec: &Spec) -> Vec<Finding> {
-    waivers::apply(&spec.accept, &mut found);
-    found.sort();
-    found.dedup();
     found
 }
 

@@ -33,7 +33,7 @@ pub fn for_drain(scene: &Scene, spec: &Spec) -> Vec<Finding> {
         .about(pod.object())
         .remedy("Move one of these pods by hand, or put its volume on other storage.")
     }));
-    tidy(found, spec)
+    finish(found, spec)
 }
 
 /// What stands in the way of a drain and of the plan's change.
@@ -53,7 +53,7 @@ pub fn for_apply(scene: &Scene, spec: &Spec) -> Vec<Finding> {
             .remedy("To accept that, add to the plan: accept: [{rule: single-node-cluster, reason: ...}]"),
         );
     }
-    [for_drain(scene, spec), tidy(found, spec)].concat()
+    [for_drain(scene, spec), finish(found, spec)].concat()
 }
 
 /// Whether `apply` has anything to do here.
@@ -109,7 +109,8 @@ fn unless_cured(Damage { mut finding, cure }: Damage, may_mend: bool) -> Finding
     finding
 }
 
-fn tidy(mut found: Vec<Finding>, spec: &Spec) -> Vec<Finding> {
+/// Applies the waivers, sorts, and drops repeats.
+pub fn finish(mut found: Vec<Finding>, spec: &Spec) -> Vec<Finding> {
     waivers::apply(&spec.accept, &mut found);
     found.sort();
     found.dedup();

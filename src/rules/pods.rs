@@ -33,7 +33,7 @@ pub fn to_evict<'a>(scene: &Scene<'a>, drain: &Drain, record: Option<&Record>) -
 fn tier(scene: &Scene, drain: &Drain, record: Option<&Record>, pod: &Pod) -> Option<Tier> {
     let daemon = pod.is_owned_by("DaemonSet") && scene.cluster.workload_of(pod).is_some();
     let may_stay = || daemon || pod.labels.contains_key(EXEMPT_LABEL) || came_back(scene, record, pod);
-    // Whatever arrives after the cordon has a way past it.
+    // What has arrived since this phase began, under the cordon, has a way past it.
     let is_late = record.is_some_and(|record| pod.created.is_some_and(|created| created > record.since));
     if pod.role().is_some() || pod.static_uid.is_some() || (!pod.has_counted_volume() && may_stay()) {
         None

@@ -23,7 +23,9 @@ pub fn unused(waivers: &[Waiver], findings: &[Finding]) -> Vec<Finding> {
         Finding::warning(Rule::UnusedWaiver, format!("the waiver of {}{scope} matches no finding", waiver.rule))
             .remedy("Remove it from spec.accept, or spell its object as the finding prints it.")
     };
-    waivers.iter().filter(|waiver| !findings.iter().any(|finding| covers(waiver, finding))).map(warn).collect()
+    // A waiver of this rule keeps its finding from being made at all.
+    let judged = waivers.iter().filter(|waiver| waiver.rule != Rule::ControlPlaneUnhealthy);
+    judged.filter(|waiver| !findings.iter().any(|finding| covers(waiver, finding))).map(warn).collect()
 }
 
 fn covers(waiver: &Waiver, finding: &Finding) -> bool {

@@ -8,6 +8,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 
 use super::http;
+use crate::host::transport::detach;
 use crate::model::selector::Labels;
 use crate::model::text::some_of;
 use crate::plan::{Gate, Prometheus};
@@ -37,9 +38,7 @@ async fn command(script: &str, node: &str, timeout: Duration) -> Result<(), Stri
     let mut command = Command::new("sh");
     command.args(["-eu", "-c", script]).env("UNMOOR_NODE", node).kill_on_drop(true);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    #[cfg(unix)]
-    command.process_group(0);
-    let mut child = command.spawn().map_err(|error| format!("cannot start sh: {error}"))?;
+    let mut child = detach(&mut command).spawn().map_err(|error| format!("cannot start sh: {error}"))?;
     let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
     let mut group = ProcessGroup(child.id());
 

@@ -41,6 +41,10 @@ impl Context {
         self.lock.as_ref().map_or(Standing::Held, Lock::standing)
     }
 
+    pub fn note_lease_wait(&self, holder: &str) {
+        self.events.emit(None, Happening::Waiting(format!("the Lease of {holder} to lapse")));
+    }
+
     fn did(&self, node: &str, what: impl Into<String>) {
         self.events.emit(Some(node), Happening::Did(what.into()));
     }

@@ -41,19 +41,13 @@ impl Signals {
     }
 
     pub fn check(&self) -> Result<(), Failure> {
-        match *self.0.borrow() {
-            Some(Outcome::Terminated) => Err(Failure::new(
-                Outcome::Terminated,
-                "stopped by SIGTERM",
-                "Run the command again to go on, or give a held node back with unmoor release.",
-            )),
-            Some(outcome) => Err(Failure::new(
-                outcome,
-                "interrupted",
-                "Run the command again to go on, or give a held node back with unmoor release.",
-            )),
-            None => Ok(()),
-        }
+        let Some(outcome) = *self.0.borrow() else { return Ok(()) };
+        let message = if outcome == Outcome::Terminated { "stopped by SIGTERM" } else { "interrupted" };
+        Err(Failure::new(
+            outcome,
+            message,
+            "Run the command again to go on, or give a held node back with unmoor release.",
+        ))
     }
 
     /// Gives up `work` when a signal comes.

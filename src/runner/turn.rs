@@ -37,6 +37,13 @@ enum End {
     Halt(Failure),
 }
 
+enum Attempt {
+    Succeeded,
+    /// The rest of the decision is dropped, and a new one is made.
+    DecideAgain,
+    Ended(Vec<Finding>),
+}
+
 pub struct Turn<'a> {
     pub(super) context: &'a Context,
     pub(super) goal: Goal,
@@ -187,8 +194,10 @@ impl<'a> Turn<'a> {
         let evicts =
             |action: &Action| matches!(action, Action::Evict(_) | Action::Create(OwnPod { role: Role::Hold, .. }));
         for action in actions.into_iter().filter(|action| expired.is_none() || !evicts(action)) {
-            if let Some(ended) = self.attempt(action).await? {
-                return Ok(ended);
+            match self.attempt(action).await? {
+                Attempt::Succeeded => {}
+                Attempt::DecideAgain => return Ok(None),
+                Attempt::Ended(findings) => return Ok(Some(End::Stop(findings))),
             }
         }
         match (then, expired) {
@@ -211,8 +220,7 @@ impl<'a> Turn<'a> {
         Ok(None)
     }
 
-    /// None if the action succeeded; otherwise how the turn goes on.
-    async fn attempt(&mut self, action: Action) -> Result<Option<Option<End>>, Failure> {
+    async fn attempt(&mut self, action: Action) -> Result<Attempt, Failure> {
         let kind = discriminant(&action);
         if !matches!(action, Action::Look | Action::Recheck) {
             self.idle_looks = 0;
@@ -220,10 +228,10 @@ impl<'a> Turn<'a> {
         let (why, pause) = match self.act(action).await {
             Ok(()) => {
                 self.failing.retain(|(failing, _)| *failing != kind);
-                return Ok(None);
+                return Ok(Attempt::Succeeded);
             }
             Err(Setback::Halt(failure)) => return Err(failure),
-            Err(Setback::Stop(findings)) => return Ok(Some(Some(End::Stop(findings)))),
+            Err(Setback::Stop(findings)) => return Ok(Attempt::Ended(findings)),
             Err(Setback::Outdated) => (None, Duration::from_millis(20)),
             Err(Setback::Trouble(why)) => (Some(why), Duration::from_secs(1)),
         };
@@ -233,7 +241,7 @@ impl<'a> Turn<'a> {
             None => self.failing.push((kind, Instant::now())),
             Some(since) if since.elapsed() >= limit => {
                 let why = why.unwrap_or("what it was decided on keeps changing".into());
-                return Ok(Some(Some(End::Stop(vec![timed_out(limit, &format!("an action to succeed: {why}"))]))));
+                return Ok(Attempt::Ended(vec![timed_out(limit, &format!("an action to succeed: {why}"))]));
             }
             Some(_) => {}
         }
@@ -241,7 +249,7 @@ impl<'a> Turn<'a> {
             self.context.events.emit(Some(&self.node.name), Happening::Waiting(why));
         }
         self.context.signals.unless_stopped(sleep(pause)).await?;
-        Ok(Some(None))
+        Ok(Attempt::DecideAgain)
     }
 
     /// Waits for the API to change or, if the host matters, until it is time to look at it again.
@@ -269,12 +277,14 @@ impl<'a> Turn<'a> {
     }
 
     async fn give_up(&mut self, wait: Wait, limit: Duration) -> Result<Option<End>, Failure> {
-        if let Some(action) = wait.finally
-            && let Some(ended) = self.attempt(action).await?
-        {
-            return Ok(ended);
-        }
         let mut findings = wait.findings;
+        if let Some(action) = wait.finally {
+            match self.attempt(action).await? {
+                Attempt::Succeeded => {}
+                Attempt::DecideAgain => return Ok(None),
+                Attempt::Ended(more) => findings.extend(more),
+            }
+        }
         if wait.clock != Clock::Inspect {
             findings
                 .push(timed_out(limit, if wait.reason.is_empty() { "the node to hold still" } else { &wait.reason }));

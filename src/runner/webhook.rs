@@ -15,7 +15,7 @@ pub async fn notify(webhook: &Webhook, plan: &str, event: &str, node: Option<&st
     };
     let subject = node.filter(|node| !text.contains(node)).map(|node| format!("{node}: ")).unwrap_or_default();
     let body = json!({
-        "apiVersion": "unmoor/v1",
+        "apiVersion": crate::model::API_VERSION,
         "kind": "Notification",
         "time": jiff::Timestamp::now(),
         "plan": plan,

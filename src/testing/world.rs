@@ -60,7 +60,7 @@ impl World {
     /// An empty, healthy node beside a second one.
     pub fn new(kubelet: &str) -> Self {
         let now = Timestamp::from_second(1_800_000_000).unwrap();
-        let mut cluster = Cluster { server: Version::v1(24, 3), all_pods: true, ..Cluster::default() };
+        let mut cluster = Cluster { server: Version::v1(24, 3), ..Cluster::default() };
         for name in [NODE, "n2"] {
             let node = Node {
                 name: name.into(),
@@ -115,6 +115,10 @@ impl World {
         self.host.processes.insert(self.serial, Process { name: "app".into(), pod: pod.map(String::from) });
         self.host.other_tables.push(MountTable { namespace: self.serial.into(), pid: Some(self.serial), mounts });
         self.serial
+    }
+
+    pub fn runs(&self, uid: &str) -> bool {
+        self.host.processes.values().any(|process| process.pod.as_deref() == Some(uid))
     }
 
     pub fn stop_processes(&mut self, uid: &str) {

@@ -59,10 +59,11 @@ impl<'a> Wave<'a> {
 /// Nodes that an earlier run left held, then the control plane, then by group, zone and name.
 pub fn order(spec: &Spec, cluster: &Cluster, names: &mut [String]) {
     names.sort_by_cached_key(|name| {
-        (cluster.nodes.get(name).map(|node| (!is_resumed(node), Wave::of(spec, node))), name.clone())
+        (cluster.nodes.get(name).map(|node| (node.run().is_none(), Wave::of(spec, node))), name.clone())
     });
 }
 
+/// The runner resumes held nodes without asking: they are out of service already.
 pub fn next(spec: &Spec, cluster: &Cluster, progress: &Progress, now: Timestamp) -> Next {
     let busy = || Next::Wait(format!("{} still in progress", some_of(progress.active)));
     let Some(name) = progress.pending.first() else { return busy() };
@@ -78,18 +79,13 @@ pub fn next(spec: &Spec, cluster: &Cluster, progress: &Progress, now: Timestamp)
         return busy();
     }
 
-    // A node left held is out of service already, so nothing is gained by making it wait.
-    let resumed = is_resumed(first);
-    if !resumed && let Some(reason) = soak(spec, progress, now).or_else(|| windows::shut(&spec.rollout.windows, now)) {
+    if let Some(reason) = soak(spec, progress, now).or_else(|| windows::shut(&spec.rollout.windows, now)) {
         return Next::Wait(reason);
     }
     if !wave.worker
         && let Some(finding) = unhealthy_member(spec, cluster, first)
     {
         return Next::Stalled(finding);
-    }
-    if resumed {
-        return Next::Start(name.clone());
     }
 
     // The control plane keeps its order, since only the first's fellow members were checked.
@@ -110,10 +106,6 @@ pub fn next(spec: &Spec, cluster: &Cluster, progress: &Progress, now: Timestamp)
         None if progress.active.is_empty() => Next::Stalled(capacity.exhausted()),
         None => busy(),
     }
-}
-
-fn is_resumed(node: &Node) -> bool {
-    matches!(node.record(), Ok(Some(record)) if record.run.is_some())
 }
 
 /// A run that finds just the canaries done cannot know how long they have soaked, and starts the soak again.
@@ -157,7 +149,7 @@ impl<'a> Capacity<'a> {
 }
 
 /// The first other control-plane member, selected or not, that is unhealthy and not waived.
-fn unhealthy_member(spec: &Spec, cluster: &Cluster, node: &Node) -> Option<Finding> {
+pub fn unhealthy_member(spec: &Spec, cluster: &Cluster, node: &Node) -> Option<Finding> {
     let members = cluster.nodes.values().filter(|member| member.is_control_plane() && member.name != node.name);
     let faults = members.filter_map(|member| {
         let unready = cluster.pods_on(&member.name).filter(|pod| pod.static_uid.is_some() && !pod.ready);

@@ -8,7 +8,7 @@ use crate::model::pod::{Owner, Pod};
 use crate::model::record::{ANNOTATION, Record, Run};
 use crate::model::workload::Budget;
 use crate::plan::MaxUnavailable::{Count, Percent};
-use crate::plan::{Group, MaxUnavailable, Waiver, Window};
+use crate::plan::{Group, MaxUnavailable, Waiver};
 
 const CONTROL: &str = "node-role.kubernetes.io/control-plane";
 
@@ -211,17 +211,6 @@ fn nodes_that_would_compete_for_a_budget_do_not_run_together() {
     fleet.budget(0, 1);
     assert_eq!(fleet.next("b", "a"), "wait");
     assert_eq!(fleet.next("b", ""), "b");
-}
-
-#[test]
-fn a_node_left_held_resumes_outside_the_window_with_others_down() {
-    let mut fleet = Fleet::new("a b c", Count(1));
-    let (start, end) = ("10:00".parse().unwrap(), "11:00".parse().unwrap());
-    fleet.spec.rollout.windows = vec![Window { days: Vec::new(), start, end, time_zone: jiff::tz::TimeZone::UTC }];
-    assert_eq!(fleet.next("a b", ""), "wait");
-    fleet.hold("a");
-    fleet.node("c").ready = false;
-    assert_eq!(fleet.next("a b", ""), "a");
 }
 
 #[test]

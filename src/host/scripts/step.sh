@@ -124,8 +124,8 @@ close() {
 
 runs() {
     [ ! -e "$1/exit" ] || return
-    { read -r pid _ <"$1/pid"; } 2>/dev/null || return 0
-    [ -d "/proc/$pid" ]
+    { read -r pid ticks <"$1/pid"; } 2>/dev/null || return 0
+    [ "$(sed 's/.*) //' "/proc/$pid/stat" 2>/dev/null | cut -d ' ' -f 20)" = "$ticks" ]
 }
 
 # True once an upgrade step has been started and none is running.
