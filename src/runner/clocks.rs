@@ -18,9 +18,10 @@ impl Clocks {
         if let Some((running, since)) = self.running.take() {
             *self.used.entry(running).or_default() += since.elapsed();
         }
-        // Evidence is gathered many times in a long wait; only gathering that gets nowhere is limited.
-        if clock.is_some_and(|clock| clock != Clock::Evidence) {
-            self.used.remove(&Clock::Evidence);
+        // These come and go many times in a long wait, so only an unbroken spell of each is limited.
+        let passing = [Clock::Evidence, Clock::Trouble];
+        if clock.is_some_and(|clock| !passing.contains(&clock)) {
+            self.used.retain(|clock, _| !passing.contains(clock));
         }
         self.running = clock.map(|clock| (clock, Instant::now()));
         clock.and_then(|clock| self.used.get(&clock).copied()).unwrap_or_default()

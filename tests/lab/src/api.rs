@@ -81,7 +81,8 @@ impl Api {
 
     /// Gives `handle` each object of a collection, then each one added or changed, until the server ends the watch.
     pub fn watch(&self, path: &str, mut handle: impl FnMut(Value) -> Result<()>) -> Result<()> {
-        let path = format!("{path}?watch=1&timeoutSeconds={}", WATCH_LENGTH.as_secs());
+        // With no version, a newer API server waits for its cache to catch up with etcd, which for a quiet kind fails.
+        let path = format!("{path}?watch=1&resourceVersion=0&timeoutSeconds={}", WATCH_LENGTH.as_secs());
         let response = self.open("GET", &path, JSON, None)?;
         ensure!(response.status().is_success(), "GET {path}: {}", response.status());
         for line in BufReader::new(response.into_body().into_reader()).lines() {
