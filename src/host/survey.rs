@@ -40,7 +40,7 @@ pub struct Survey {
 
 /// The running kubelet's files.
 pub struct Program {
-    /// `argv[0]`, if it is an absolute path.
+    /// `argv[0]`, if it is the absolute path of a kubelet.
     pub invoked_as: Option<HostPath>,
     pub executable: HostPath,
     pub deleted: bool,
@@ -160,7 +160,9 @@ fn kubelet(pid: u32, start_ticks: u64, booted: Timestamp, body: &[u8]) -> Option
     let (directory, executable, identity) =
         (HostPath::from_bytes(parts.next()?), parts.next()?, parts.next()?.to_vec());
     let mut arguments = fields(parts.next()?).into_iter().map(HostPath::from_bytes).peekable();
-    let invoked_as = arguments.next().filter(|path| path.as_str().starts_with('/'));
+    // k3s is started through a launcher that is never the file that ends up running.
+    let invoked_as =
+        arguments.next().filter(|path| path.as_str().starts_with('/') && path.as_str().ends_with("/kubelet"));
     // Linux reports times to user space in hundredths of a second.
     let started =
         booted.checked_add(SignedDuration::from_millis(i64::try_from(start_ticks).ok()?.checked_mul(10)?)).ok()?;

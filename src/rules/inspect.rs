@@ -42,6 +42,15 @@ pub fn for_apply(scene: &Scene, spec: &Spec) -> Vec<Finding> {
     if unsupported(scene.node).is_none() && !target::is_reached(scene, &spec.target) {
         found = change::check(&spec.target, spec.steps_for(scene.node), scene.cluster, scene.node, scene.host());
     }
+    if scene.node.ready && scene.host().is_some_and(|host| host.kubelet.is_none()) {
+        let finding = Finding::blocker(
+            Rule::HostUnreachable,
+            "no kubelet process was found on the host, so a new one could never be confirmed",
+        );
+        let remedy =
+            "Start the kubelet. Its process must be named kubelet, kubelite, hyperkube, k3s, k3s-server or k3s-agent.";
+        found.push(finding.on(&scene.node.name).about(scene.node.object()).remedy(remedy));
+    }
     if scene.cluster.nodes.len() == 1 {
         found.push(
             Finding::blocker(

@@ -33,8 +33,8 @@ pub fn to_evict<'a>(scene: &Scene<'a>, drain: &Drain, record: Option<&Record>) -
 fn tier(scene: &Scene, drain: &Drain, record: Option<&Record>, pod: &Pod) -> Option<Tier> {
     let daemon = pod.is_owned_by("DaemonSet") && scene.cluster.workload_of(pod).is_some();
     let may_stay = || daemon || pod.labels.contains_key(EXEMPT_LABEL) || came_back(scene, record, pod);
-    // What has arrived since this phase began, under the cordon, has a way past it.
-    let is_late = record.is_some_and(|record| pod.created.is_some_and(|created| created > record.since));
+    // A controller that has placed a pod under the cordon can do so again.
+    let is_late = pod.owner.is_some() && record.is_some_and(|record| pod.created > Some(record.since));
     if pod.role().is_some() || pod.static_uid.is_some() || (!pod.has_counted_volume() && may_stay()) {
         None
     } else if pod.is_finished() && !daemon {

@@ -27,7 +27,6 @@ use crate::rules::mends::Mend;
 const EVICTIONS_AT_ONCE: usize = 16;
 /// How long after its evidence was gathered a proof may start a step.
 const PROOF_LIFETIME: Duration = Duration::from_secs(5);
-const JUST_NOW: Duration = Duration::from_millis(40);
 /// A budget that seems open and still refuses is asked again after this long.
 const BUDGET_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -152,8 +151,7 @@ impl Turn<'_> {
     /// The host first: whatever the API server then confirms was true while the host was read, or is newer.
     async fn recheck(&mut self) -> Result<(), Setback> {
         let mirror = &self.context.mirror;
-        // A look that has only just ended is as good as a new one.
-        if self.link.looked.is_none_or(|looked| Timestamp::now().duration_since(looked).unsigned_abs() > JUST_NOW) {
+        if !self.link.has_just_looked() {
             self.look().await?;
         }
         let looked = Instant::now();

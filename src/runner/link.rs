@@ -20,6 +20,7 @@ use crate::plan::Via;
 
 /// How often a mount table that changes while it is read is read again at once.
 const READINGS: usize = 3;
+const JUST_NOW: Duration = Duration::from_millis(40);
 
 pub struct Link {
     pub node: String,
@@ -123,6 +124,11 @@ impl Link {
         if let Some((_, gates)) = self.gates.as_ref().filter(|(known, _)| *known == id) {
             kubelet.gates = Some(gates.clone());
         }
+    }
+
+    /// Such a look is as good as a new one.
+    pub fn has_just_looked(&self) -> bool {
+        self.looked.is_some_and(|looked| Timestamp::now().duration_since(looked).unsigned_abs() <= JUST_NOW)
     }
 
     pub fn has_used_a_pod(&self) -> bool {

@@ -179,6 +179,7 @@ impl<'a> Turn<'a> {
         }
         if self.phase.replace(phase) != Some(phase) {
             context.events.emit(Some(&self.node.name), Happening::Entered(phase));
+            self.idle_looks = 0;
         }
         let wait = if let Then::Wait(wait) = &then { Some(wait) } else { None };
         let used = self.clocks.switch(wait.map(|wait| wait.clock));
@@ -209,7 +210,11 @@ impl<'a> Turn<'a> {
             (Then::Stop(findings), _) => return Ok(Some(End::Stop(findings))),
             (Then::Wait(wait), Some(limit)) => return self.give_up(*wait, limit).await,
             (Then::Wait(wait), None) => {
-                if !wait.reason.is_empty() && (wait.clock != Clock::Trouble || used > Duration::from_millis(500)) {
+                // An old look beside a newer API makes for odd reasons, and the next look is near.
+                let is_outdated =
+                    matches!(wait.clock, Clock::Unmount) && wait.watch_host && !self.link.has_just_looked();
+                let is_hiccup = wait.clock == Clock::Trouble && used < Duration::from_millis(500);
+                if !wait.reason.is_empty() && !is_outdated && !is_hiccup {
                     context.events.emit(Some(&self.node.name), Happening::Waiting(wait.reason));
                 }
                 if !acted {

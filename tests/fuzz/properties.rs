@@ -40,3 +40,14 @@ proptest! {
         prop_assert_ne!(replay::judge(&output), Some(true));
     }
 }
+
+#[test]
+fn a_kubelet_embedded_in_k3s_is_found_and_its_launcher_is_no_pending_restart() {
+    let sample = str::from_utf8(STAGED).unwrap().replace("2049:77\n\nM status", "2049:1\n\nM status");
+    assert_eq!(replay::parse(sample.as_bytes()).unwrap().kubelet.unwrap().changed_files.len(), 1);
+
+    let command_line = "/usr/bin/kubelet\0--config\0/k/config.yaml\0--root-dir=/k\0--feature-gates=A=true\0";
+    let k3s = sample.replace("(kubelet)", "(k3s-agent)").replace(command_line, "/usr/local/bin/k3s\0agent\0\0\0");
+    let kubelet = replay::parse(k3s.as_bytes()).unwrap().kubelet.unwrap();
+    assert_eq!((kubelet.pid, kubelet.changed_files.len()), (7, 0));
+}

@@ -9,7 +9,7 @@ use unmoor::rules::scene::Scene;
 use unmoor::rules::{clean, damage};
 
 /// All three rounds in one, as the parsers pass over sections that are not theirs.
-fn parse(output: &[u8]) -> Option<Host> {
+pub fn parse(output: &[u8]) -> Option<Host> {
     let survey::Survey { mut host, program, table_digest, .. } = survey::parse("M", output).ok()?;
     let sections = Sections::parse("M", output).ok()?;
     collect::read_layout(&sections, &[], program.as_ref(), &mut host).ok()?;

@@ -1,0 +1,116 @@
+//! When a node is clean, and when a kubelet is new.
+
+use proptest::prelude::*;
+
+use super::*;
+
+/// Each alone keeps an otherwise empty node from being clean.
+const REMAINS: [fn(&mut World); 13] = [
+    |world| add(world, (7, 1), &staging_path("db")),
+    |world| add(world, (7, 1), &legacy_path("db").replace(ROOT, "/moved")),
+    |world| add(world, (0, 50), &format!("{ROOT}/pods/x/volumes/kubernetes.io~nfs/share")),
+    |world| add(world, HOST_DISK, &format!("{ROOT}/pods/x/volume-subpaths/db/app/0")),
+    |world| _ = world.process(None, vec![mount((7, 1), "/data")]),
+    |world| _ = world.process(None, vec![mount((7, 1), &format!("/host{}", staging_path("db")))]),
+    |world| add(world, (7, 42), "/mnt/recorded"),
+    |world| {
+        world.host.loops.push(LoopDevice { name: "loop1".into(), backing: format!("{ROOT}/plugins/x").as_str().into() })
+    },
+    |world| {
+        let uid = world.next_uid();
+        world.process(Some(&uid), Vec::new());
+    },
+    |world| world.node().volumes_in_use.push("kubernetes.io/csi/x^y".into()),
+    |world| world.cluster.attachments.insert(NODE, "a", Default::default()),
+    |world| {
+        let uid = world.run("ReplicaSet", "web", None);
+        world.strand(&uid);
+    },
+    |world| world.host.steady = false,
+];
+
+fn is_clean(world: &World, sight: &Sight) -> bool {
+    let record = Record {
+        disks: Some(Disks { boot_id: "boot".into(), devices: vec![(7, 42)] }),
+        ..Record::new("uid-n1", world.now)
+    };
+    clean::prove(&Scene::new(&world.cluster, &world.cluster.nodes[NODE], sight, world.now), Some(&record)).is_ok()
+}
+
+fn fenced_node() -> World {
+    let mut world = World::new("v1.24.3");
+    (world.node().cordoned, world.node().labels) = (true, [(fence::TOPOLOGY_LABEL.into(), "uid-n1".into())].into());
+    let holds = world.judge(|scene| fence::terms(scene).iter().map(fence::Term::key).collect());
+    let owner = Some(crate::model::pod::Owner { kind: "Node".into(), ..Default::default() });
+    let labels = [(crate::model::pod::ROLE_LABEL.into(), "fence".into())].into();
+    world.cluster.put_pod(crate::model::pod::Pod {
+        uid: "fence".into(),
+        node: NODE.into(),
+        holds,
+        owner,
+        labels,
+        ..Default::default()
+    });
+    world
+}
+
+#[test]
+fn clean_needs_the_fence_the_cordon_and_the_host() {
+    let seen = |world: &World| is_clean(world, &Sight::Seen(Box::new(world.host.clone())));
+    assert!(seen(&fenced_node()));
+    assert!(!is_clean(&fenced_node(), &Sight::Skipped) && !is_clean(&fenced_node(), &Sight::Failed(String::new())));
+    let lapses: [fn(&mut World); 5] = [
+        |world| world.node().cordoned = false,
+        |world| world.node().labels.clear(),
+        |world| world.edit("fence", |fence| fence.phase = crate::model::pod::PodPhase::Failed),
+        |world| world.edit("fence", |fence| fence.owner = None),
+        |world| drop(world.workload("DaemonSet", "new", Some("new"))),
+    ];
+    for (index, lapse) in lapses.iter().chain(&REMAINS).enumerate() {
+        let mut world = fenced_node();
+        lapse(&mut world);
+        assert!(!seen(&world), "case {index}");
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(300))]
+
+    #[test]
+    fn less_evidence_never_gives_a_cleaner_verdict(remains in prop::sample::subsequence(REMAINS.to_vec(), 1..4), forget in any::<[bool; 4]>()) {
+        let mut world = fenced_node();
+        remains.iter().for_each(|plant| plant(&mut world));
+        let losses: [fn(&mut World); 4] = [
+            |world| world.cluster.volumes.clear(),
+            |world| world.cluster.csi_nodes.clear(),
+            |world| world.host.volume_data.clear(),
+            |world| world.host.kubelet = None,
+        ];
+        losses.iter().zip(forget).filter(|(_, lost)| *lost).for_each(|(lose, _)| lose(&mut world));
+        prop_assert!(!is_clean(&world, &Sight::Seen(Box::new(world.host.clone()))));
+    }
+}
+
+#[test]
+fn only_a_new_kubelets_own_heartbeat_confirms() {
+    let at = |millis: i64| Some(World::new("v1.24.3").now + jiff::SignedDuration::from_millis(millis));
+    // The new kubelet's pid, its start, the last heartbeat, the node's clock, and whether that confirms it.
+    for (pid, started, heartbeat, now, confirmed) in [
+        (2, -9000, 1000, 2000, false),
+        (3, 500, -5000, 60_000, false),
+        (3, 500, 0, 2000, false),
+        (3, 500, 0, 20_000, true),
+        (3, 500, 1000, 2000, true),
+    ] {
+        let mut world = World::new("v1.24.3");
+        let change = Change { old_kubelet: world.host.kubelet_id(), old_heartbeat: world.node().heartbeat };
+        let kubelet = world.host.kubelet.as_mut().unwrap();
+        (kubelet.pid, kubelet.started) = (pid, at(started).unwrap());
+        (world.node().heartbeat, world.host.now) = (at(heartbeat), at(now).unwrap());
+        assert_eq!(
+            world.judge(|scene| target::restart_gap(scene, &change, None)).is_none(),
+            confirmed,
+            "{pid} {started} {heartbeat} {now}"
+        );
+    }
+}
