@@ -44,15 +44,16 @@ pub fn full_of_mounts(bench: &Bench) {
     bench.table.time(&work, "ssh and one reading of the table", &readings);
 }
 
-/// Binding a tree into itself doubles it, and leaves 2^N mounts at `many/N`. Copies of those make up the rest.
+/// Binding a tree into itself doubles it, and leaves 2^N mounts in its directory N. Copies of those make up the rest.
 fn add_mounts(node: &Node, count: u32) {
-    let bind =
-        |from: String, to: String| format!("mkdir {to}; mount --no-mtab --no-canonicalize --rbind {from} {to}\n");
-    let doublings = (0..count.ilog2()).map(|power| bind("/mnt/many".into(), format!("/mnt/many/{power}")));
+    // As long as the path of a pod's volume.
+    let top = format!("/mnt/{}", "many".repeat(30));
+    let bind = |from: &str, to: String| format!("mount --mkdir --no-mtab --rbind {top}/{from} {top}/{to}\n");
+    let doublings = (0..count.ilog2()).map(|power| bind("", power.to_string()));
     let rest = (0..count.ilog2()).filter(|power| count >> power & 1 == 1);
-    let rest = rest.map(|power| bind(format!("/mnt/many/{power}"), format!("/mnt/many/more-{power}")));
+    let rest = rest.map(|power| bind(&power.to_string(), format!("more-{power}")));
     let binds: String = doublings.chain(rest).collect();
-    node.sh(&format!("mount --mkdir -t tmpfs tmpfs /mnt/many; mount --make-private /mnt/many\n{binds}"));
+    node.sh(&format!("mount --mkdir -t tmpfs tmpfs {top}; mount --make-private {top}\n{binds}"));
 }
 
 fn measure(bench: &Bench, cluster: &Cluster, look: Look) -> Run {
