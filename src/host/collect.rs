@@ -119,7 +119,8 @@ fn read_kubelet_files(sections: &Sections, program: Option<&Program>, host: &mut
         Some((ConfigFile { path, content: parts.next()?.to_vec() }, modified))
     });
     if let (Some(kubelet), Some(program)) = (&mut host.kubelet, program) {
-        let replaced = sections.optional("binary").is_some_and(|on_disk| on_disk.trim_ascii() != program.identity);
+        let on_disk = sections.optional("binary").filter(|_| program.invoked_as.is_some());
+        let replaced = on_disk.is_some_and(|on_disk| on_disk.trim_ascii() != program.identity);
         if program.deleted || replaced {
             kubelet.changed_files.push(program.invoked_as.clone().unwrap_or_else(|| program.executable.clone()));
         }
