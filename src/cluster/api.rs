@@ -16,6 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::timeout;
 
+use super::client;
 use crate::model::report::Failure;
 
 /// A little over the API server's own limit for one request.
@@ -110,7 +111,7 @@ pub struct Api {
 
 impl Api {
     pub(super) fn new(config: kube::Config) -> Result<Self, kube::Error> {
-        let client = kube::Client::try_from(config.clone())?;
+        let client = client::build(&config)?;
         Ok(Self { config: Rc::new(config), client: Rc::new(RefCell::new(client)) })
     }
 
@@ -121,7 +122,7 @@ impl Api {
     /// kube refreshes tokens, but not the client certificates that a credential plugin issues.
     pub(super) fn client(&self) -> Result<kube::Client, ApiError> {
         if self.client.borrow().valid_until().is_some_and(|until| until <= Timestamp::now()) {
-            self.client.replace(kube::Client::try_from((*self.config).clone())?);
+            self.client.replace(client::build(&self.config)?);
         }
         Ok(self.client.borrow().clone())
     }

@@ -2,6 +2,7 @@
 
 pub mod access;
 mod api;
+mod client;
 mod connect;
 mod feed;
 pub mod host_pod;
