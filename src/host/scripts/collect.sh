@@ -47,11 +47,9 @@ views() {
         }'
 }
 
-tables() {
-    views=$(views)
-    section views echo "$views"
-    # The same sections as `section "table ..." cat`, without a process for each of hundreds of containers.
-    echo "$views" | awk -v mark="$mark" '{
+# The same sections as `section "table ..." cat`, without a process for each of hundreds of containers.
+tables_of() {
+    echo "$1" | awk -v mark="$mark" '{
         for (i = 2; i <= NF; i++) {
             file = "/proc/" $i "/mountinfo"
             print mark " begin table " $1 " " substr($i, 1, index($i, "/") - 1)
@@ -62,10 +60,18 @@ tables() {
             if (read == 0) break
         }
     }' || echo "the mount tables could not be read"
-    # A namespace outlives its last process while it is bind-mounted somewhere.
-    grep ' mnt:\[' /proc/1/mountinfo | while read -r _ _ _ namespace point _; do
-        section "pinned $namespace" nsenter --mount="$(printf %b "$point")" cat /proc/self/mountinfo
-    done
+}
+
+tables() {
+    views=$(views)
+    section views echo "$views"
+    # A namespace outlives its last process while it is bind-mounted somewhere. The search runs beside the reading.
+    grep ' mnt:\[' /proc/1/mountinfo | {
+        tables_of "$views"
+        while read -r _ _ _ namespace point _; do
+            section "pinned $namespace" nsenter --mount="$(printf %b "$point")" cat /proc/self/mountinfo
+        done
+    }
 }
 
 open_paths() {
