@@ -8,7 +8,7 @@ use super::{Action, Clock, Decision, Flow, Situation, Then, Wait, evict};
 use crate::model::finding::Finding;
 use crate::model::host::Host;
 use crate::model::journal::{Closed, Stage, StepState, WATCHDOG};
-use crate::model::record::{Change, Phase, Record, Run};
+use crate::model::record::{Change, Phase, Record, Run, WantedGates};
 use crate::model::rule::Rule;
 use crate::model::text::quote;
 use crate::plan::Step;
@@ -69,8 +69,11 @@ fn upgrade_with(situation: Situation, host: &Host, record: &Record, visit: u32, 
     // A corrected plan may have brought new ones.
     steps::run_all(situation, visit, Stage::Prepare)?;
     let phase = if record.change.is_some() { Phase::Upgrade } else { Phase::Verify };
-    // Heartbeats are in whole seconds: one from this second could not be told from the new kubelet's first.
-    if scene.node.heartbeat.is_some_and(|beat| beat.as_second() == host.now.as_second()) && record.change.is_none() {
+    // Heartbeats are in whole seconds: only a new version could tell one from this second from the new kubelet's first.
+    let keeps_version =
+        target::gap(scene, situation.spec.target.kubelet_version.as_ref(), &WantedGates::new()).is_none();
+    let just_reported = scene.node.heartbeat.is_some_and(|beat| beat.as_second() == host.now.as_second());
+    if just_reported && keeps_version && record.change.is_none() {
         return Break(Decision::wait(phase, Wait::new(Clock::Evidence, situation.spec.timeouts.unmount, "").on_host()));
     }
     let proof = situation.verify(record, phase)?;

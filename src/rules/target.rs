@@ -3,7 +3,9 @@
 use super::scene::Scene;
 use super::volumes::{self, Volume};
 use super::{change, inventory::Stale};
-use crate::model::journal::{Closed, StepEntry};
+use crate::model::host::{Host, Kubelet};
+use crate::model::journal::{Closed, Stage, StepEntry};
+use crate::model::node::Node;
 use crate::model::record::{Change, WantedGates};
 use crate::model::version::Build;
 use crate::plan::Target;
@@ -11,6 +13,8 @@ use crate::upstream::migration;
 
 /// How long a kubelet must have run before a heartbeat from the second of its start is taken for its own.
 const SAME_SECOND_PATIENCE: i64 = 15;
+/// The same, where the heartbeat came with a version that the old kubelet cannot have reported.
+const NEW_VERSION_PATIENCE: i64 = 2;
 
 /// How the running kubelet differs from the target, if it does or may.
 pub fn gap(scene: &Scene, version: Option<&Build>, gates: &WantedGates) -> Option<String> {
@@ -81,21 +85,30 @@ pub fn restart_gap(scene: &Scene, change: &Change, step: Option<&StepEntry>) -> 
     if host.kubelet_id() == change.old_kubelet || kubelet.started.as_millisecond() + 50 < since.saturating_mul(1000) {
         return Some("the kubelet has not restarted".into());
     }
-    // The old kubelet's Ready outlives it, and heartbeats are in whole seconds.
-    let has_reported = node.heartbeat.is_some_and(|beat| {
-        let same_second = beat.as_second() == kubelet.started.as_second() && Some(beat) > change.old_heartbeat;
-        beat > kubelet.started
-            || (same_second && host.now.duration_since(kubelet.started).as_secs() >= SAME_SECOND_PATIENCE)
-    });
     let tainted = node
         .taints
         .iter()
         .any(|taint| ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"].contains(&taint.key.as_str()));
-    if !has_reported || node.boot_id != host.boot_id {
+    if !has_reported(node, host, kubelet, change) || node.boot_id != host.boot_id {
         Some("the new kubelet has not reported yet".into())
     } else if !node.ready || tainted {
         Some("the new kubelet is not Ready".into())
     } else {
         kubelet.changed_files.first().map(|path| format!("{path} has changed since the kubelet started"))
     }
+}
+
+/// The old kubelet's Ready outlives it, and heartbeats are in whole seconds.
+fn has_reported(node: &Node, host: &Host, kubelet: &Kubelet, change: &Change) -> bool {
+    let Some(beat) = node.heartbeat else { return false };
+    if beat.as_second() != kubelet.started.as_second() {
+        return beat > kubelet.started;
+    }
+    let age = host.now.duration_since(kubelet.started).as_secs();
+    let shows_new_version = node.run().is_some_and(|run| {
+        let rolling_back = host.journal.entries(run.visit).any(|(name, _)| Stage::Rollback.owns(name));
+        !rolling_back && run.previous_version.is_some() && run.previous_version != node.kubelet
+    });
+    (shows_new_version && age >= NEW_VERSION_PATIENCE)
+        || (Some(beat) > change.old_heartbeat && age >= SAME_SECOND_PATIENCE)
 }

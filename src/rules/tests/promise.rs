@@ -3,6 +3,8 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::model::journal::{Journal, StepEntry, StepState};
+use crate::model::record::ANNOTATION;
 
 /// Each alone keeps an otherwise empty node from being clean.
 const REMAINS: [fn(&mut World); 13] = [
@@ -112,5 +114,31 @@ fn only_a_new_kubelets_own_heartbeat_confirms() {
             confirmed,
             "{pid} {started} {heartbeat} {now}"
         );
+    }
+}
+
+#[test]
+fn a_new_version_vouches_for_a_heartbeat_from_the_kubelets_first_second() {
+    // The version reported, a step that has run, the kubelet's age in seconds, and whether that confirms it.
+    for (reported, step, age, confirmed) in [
+        ("v1.24.3", "upgrade-kubelet", 2, true),
+        ("v1.24.3", "upgrade-kubelet", 1, false),
+        ("v1.23.6", "upgrade-kubelet", 14, false),
+        ("v1.24.3", "rollback-kubelet", 14, false),
+    ] {
+        let mut world = World::new(reported);
+        let change = Change { old_kubelet: world.host.kubelet_id(), old_heartbeat: None };
+        let run = serde_json::json!({"plan": "p", "featureGates": {}, "previousVersion": "v1.23.6", "visit": 1});
+        let record =
+            Record { run: serde_json::from_value(run).unwrap(), ..Record::new(&world.node().uid.clone(), world.now) };
+        world.node().annotations.insert(ANNOTATION.into(), record.to_json());
+        world.node().heartbeat = Some(world.now);
+        let entry = StepEntry { state: StepState::Exited(0), started: 0, boot_id: String::new(), log: String::new() };
+        world.host.journal = Journal { visit: 1, closed: None, steps: [(step.into(), entry)].into() };
+        let kubelet = world.host.kubelet.as_mut().unwrap();
+        (kubelet.pid, kubelet.started) = (3, world.now + jiff::SignedDuration::from_millis(100));
+        world.host.now = kubelet.started + jiff::SignedDuration::from_secs(age);
+        let gap = world.judge(|scene| target::restart_gap(scene, &change, None));
+        assert_eq!(gap.is_none(), confirmed, "{reported} {step} {age}");
     }
 }
