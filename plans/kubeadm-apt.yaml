@@ -17,7 +17,7 @@ spec:
     prepare:
       - name: download
         run: |
-          version=${UNMOOR_KUBELET_VERSION#v}
+          version=${UNMOOR_KUBELET_VERSION#v}; version=${version%%-*}
           # Each minor release has a repository of its own.
           sed -i "s|/core:/stable:/v[0-9.]*/|/core:/stable:/v${version%.*}/|" /etc/apt/sources.list.d/kubernetes.list
           apt-get update
@@ -27,14 +27,14 @@ spec:
       - name: kubeadm
         run: |
           export DEBIAN_FRONTEND=noninteractive
-          apt-get install -y -o DPkg::Lock::Timeout=300 --allow-change-held-packages \
-            "kubeadm=${UNMOOR_KUBELET_VERSION#v}-*"
+          version=${UNMOOR_KUBELET_VERSION#v}; version=${version%%-*}
+          apt-get install -y -o DPkg::Lock::Timeout=300 --allow-change-held-packages "kubeadm=$version-*"
           apt-mark hold kubeadm
           kubeadm upgrade node
       - name: kubelet
         run: |
           export DEBIAN_FRONTEND=noninteractive
-          version=${UNMOOR_KUBELET_VERSION#v}
+          version=${UNMOOR_KUBELET_VERSION#v}; version=${version%%-*}
           apt-get install -y -o DPkg::Lock::Timeout=300 -o Dpkg::Options::=--force-confold \
             --allow-change-held-packages "kubelet=$version-*" "kubectl=$version-*"
           apt-mark hold kubelet kubectl

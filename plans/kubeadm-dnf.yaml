@@ -17,7 +17,7 @@ spec:
     prepare:
       - name: download
         run: |
-          version=${UNMOOR_KUBELET_VERSION#v}
+          version=${UNMOOR_KUBELET_VERSION#v}; version=${version%%-*}
           # Each minor release has a repository of its own.
           sed -i "s|/core:/stable:/v[0-9.]*/|/core:/stable:/v${version%.*}/|" /etc/yum.repos.d/kubernetes.repo
           # The repository excludes these packages from ordinary updates. DNF 4 and 5 lift that differently.
@@ -28,13 +28,14 @@ spec:
     upgrade:
       - name: kubeadm
         run: |
+          version=${UNMOOR_KUBELET_VERSION#v}; version=${version%%-*}
           lift=--disableexcludes=kubernetes
           if dnf --version | grep -q dnf5; then lift=--setopt=disable_excludes=kubernetes; fi
-          dnf install -y "$lift" "kubeadm-${UNMOOR_KUBELET_VERSION#v}-*"
+          dnf install -y "$lift" "kubeadm-$version-*"
           kubeadm upgrade node
       - name: kubelet
         run: |
-          version=${UNMOOR_KUBELET_VERSION#v}
+          version=${UNMOOR_KUBELET_VERSION#v}; version=${version%%-*}
           lift=--disableexcludes=kubernetes
           if dnf --version | grep -q dnf5; then lift=--setopt=disable_excludes=kubernetes; fi
           dnf install -y "$lift" "kubelet-$version-*" "kubectl-$version-*"

@@ -68,7 +68,9 @@ impl Build {
     pub fn is_met_by(&self, running: &Build) -> bool {
         // Package revisions (`1.24.3-00`, `1.30.4-1.1`) never show in what a kubelet reports.
         let names_a_vendor = self.suffix.contains(|c: char| c.is_ascii_alphabetic());
+        let is_prerelease = ["-alpha", "-beta", "-rc"].iter().any(|stage| running.suffix.starts_with(stage));
         self.version == running.version
+            && (names_a_vendor || !is_prerelease)
             && (!names_a_vendor || running.suffix.is_empty() || self.suffix == running.suffix)
     }
 }
@@ -127,6 +129,8 @@ mod tests {
             ("1.30.4+k3s2", "v1.30.4+k3s2", true),
             ("1.24.3-00", "v1.24.3", true),
             ("v1.24.3", "v1.24.2", false),
+            ("v1.34.0", "v1.34.0-rc.1", false),
+            ("v1.34.0-rc.1", "v1.34.0-rc.1", true),
         ] {
             assert_eq!(
                 wanted.parse::<Build>().unwrap().is_met_by(&running.parse().unwrap()),

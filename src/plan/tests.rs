@@ -257,3 +257,14 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn only_a_null_that_is_spelt_out_removes_a_gate() {
+    for gates in [" {A: }", " {A}", "\n    A:", "\n    A: # unset\n    B: true"] {
+        let refusal = with(&format!("target:\n  featureGates:{gates}")).unwrap_err();
+        assert!(refusal.contains("featureGates.A must be true, false or null"), "{refusal}");
+    }
+    for null in ["null", "~"] {
+        assert_eq!(with(&format!("target: {{featureGates: {{A: {null}}}}}")).unwrap().target.feature_gates["A"], None);
+    }
+}

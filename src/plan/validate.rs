@@ -95,8 +95,11 @@ pub(super) fn plan(plan: &Plan, root: &Value) -> Verdict {
     key.at("clusterUID").is_not_blank()?;
     key.at("target").at("kubeletVersion").is_not_blank()?;
     let gates = key.at("target").at("featureGates");
-    if let Some(gate) = spec.target.feature_gates.keys().find(|gate| !is_gate_name(gate)) {
-        gates.at(gate).must(false, "be the name of a gate: letters and digits, as in `CSIMigrationRBD: true`")?;
+    for name in spec.target.feature_gates.keys() {
+        let gate = gates.at(name);
+        gate.must(is_gate_name(name), "be the name of a gate: letters and digits, as in `CSIMigrationRBD: true`")?;
+        // A template's unset variable must not remove the gate that it was meant to set.
+        gate.must(!gate.value.is_some_and(|value| value.omitted), "be true, false or null")?;
     }
     nodes(key.at("nodes"), &spec.nodes)?;
     host(key.at("host"), &spec.host)?;

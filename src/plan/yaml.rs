@@ -49,6 +49,8 @@ pub(super) struct Value {
     pub span: Range<usize>,
     /// Written in braces or brackets.
     pub flow: bool,
+    /// A null that is not spelt out.
+    pub omitted: bool,
     height: usize,
     expanded_bytes: usize,
 }
@@ -121,13 +123,13 @@ pub(super) fn parse(text: &str) -> Result<Option<Value>, Problem> {
         let range = span.byte_range().unwrap_or_default();
         let is_string = event.tag().map(|tag| check_tag(tag, &span)).transpose()?.unwrap_or(false);
         let (value, anchor) = match event {
-            Event::Scalar(text, style, anchor, _) => {
-                let null = style == ScalarStyle::Plain && matches!(&*text, "" | "~" | "null" | "Null" | "NULL");
-                let kind = if null && !is_string { Kind::Null } else { Kind::Text(Rc::from(&*text)) };
-                (
-                    Value { kind, span: range, flow: false, height: 0, expanded_bytes: BYTES_PER_VALUE + text.len() },
-                    anchor,
-                )
+            Event::Scalar(scalar, style, anchor, _) => {
+                let null = style == ScalarStyle::Plain && matches!(&*scalar, "" | "~" | "null" | "Null" | "NULL");
+                let kind = if null && !is_string { Kind::Null } else { Kind::Text(Rc::from(&*scalar)) };
+                // The parser gives `~` for a value that is not there.
+                let omitted = null && text.get(range.clone()) != Some(&*scalar);
+                let expanded_bytes = BYTES_PER_VALUE + scalar.len();
+                (Value { kind, span: range, flow: false, omitted, height: 0, expanded_bytes }, anchor)
             }
             Event::Alias(anchor) => {
                 let Some(value) = anchors.get(&anchor) else {
@@ -201,7 +203,7 @@ fn close(Open { is_map, flow, start, children, .. }: Open, end: usize) -> Result
         return Err(Problem::new(start, message, "Use fewer aliases."));
     }
     let kind = if is_map { Kind::Map(entries(&children)?.into()) } else { Kind::List(children.into()) };
-    Ok(Value { kind, span: start..end, flow, height, expanded_bytes })
+    Ok(Value { kind, span: start..end, flow, omitted: false, height, expanded_bytes })
 }
 
 /// Pairs keys with values, and then adds what `<<` merges in.
