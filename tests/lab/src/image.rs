@@ -1,7 +1,6 @@
 //! Container images, built without a container engine.
 
 use std::fs;
-use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde_json::json;
@@ -24,13 +23,10 @@ pub fn architecture() -> &'static str {
     }
 }
 
-/// A Docker archive of busybox, with each `(path in the image, file on the machine)` added.
-pub fn busybox_with(tag: &str, files: &[(&str, &Path)]) -> Result<Vec<u8>> {
+/// [`IMAGE`] as a Docker archive.
+pub fn busybox() -> Result<Vec<u8>> {
     let mut layer = Builder::new(Vec::new());
-    for (path, file) in [("bin/busybox", Path::new(BUSYBOX))].iter().chain(files) {
-        let content = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
-        add_file(&mut layer, path.trim_start_matches('/'), &content)?;
-    }
+    add_file(&mut layer, "bin/busybox", &fs::read(BUSYBOX).with_context(|| format!("cannot read {BUSYBOX}"))?)?;
     for applet in run(command(BUSYBOX).arg("--list"))?.lines().filter(|applet| *applet != "busybox") {
         layer.append_link(&mut header(EntryType::Symlink, 0o777, 0), format!("bin/{applet}"), "busybox")?;
     }
@@ -43,7 +39,7 @@ pub fn busybox_with(tag: &str, files: &[(&str, &Path)]) -> Result<Vec<u8>> {
         "config": {"Cmd": ["sleep", "2147483647"], "Env": [format!("PATH={}", crate::PATH)]},
         "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{:x}", Sha256::digest(&layer))]},
     });
-    let manifest = json!([{"Config": "config.json", "RepoTags": [tag], "Layers": ["layer.tar"]}]);
+    let manifest = json!([{"Config": "config.json", "RepoTags": [IMAGE], "Layers": ["layer.tar"]}]);
     let mut archive = Builder::new(Vec::new());
     add_file(&mut archive, "layer.tar", &layer)?;
     add_file(&mut archive, "config.json", config.to_string().as_bytes())?;

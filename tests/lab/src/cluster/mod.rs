@@ -172,18 +172,6 @@ impl Cluster {
         self.try_start_component(component).or_fail();
     }
 
-    #[track_caller]
-    pub fn restart_api_server(&self) {
-        self.stop_component(Component::ApiServer);
-        self.start_component(Component::ApiServer);
-    }
-
-    /// Restarts the API server, controller manager and scheduler at this release, with these feature gates.
-    #[track_caller]
-    pub fn restart_control_plane(&self, version: &str, gates: &str) {
-        self.restart_components(&Component::ALL[1..], version, gates);
-    }
-
     /// Restarts only some components. The others keep their settings until they next start.
     #[track_caller]
     pub fn restart_components(&self, components: &[Component], version: &str, gates: &str) {

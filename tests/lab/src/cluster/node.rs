@@ -1,7 +1,5 @@
 //! One node of a running cluster.
 
-use std::path::Path;
-
 use serde_json::{Value, json};
 
 use super::{Cluster, Pod};
@@ -61,14 +59,6 @@ impl<'a> Node<'a> {
         let name = text(pod, "/metadata/name");
         self.write_file(&format!("/tmp/{name}.json"), &pod.to_string());
         self.sh(&format!("cd /etc/kubernetes; mv /tmp/{name}.json .; mv {name}.json manifests"));
-    }
-
-    /// Loads an archive from [`crate::image::busybox_with`].
-    #[track_caller]
-    pub fn import_image(&self, archive: &Path) {
-        capture(self.command().args(["ctr", "--namespace", "k8s.io", "images", "import"]).arg(archive))
-            .or_fail()
-            .exits(0);
     }
 
     /// Goes through the runtime, so it works while the kubelet is down.
@@ -153,11 +143,6 @@ impl<'a> Node<'a> {
     #[track_caller]
     pub fn restart_kubelet(&self) {
         self.replace_kubelet(|| drop(self.sh("restart-kubelet")));
-    }
-
-    #[track_caller]
-    pub fn stop_kubelet(&self) {
-        self.sh("stop-kubelet");
     }
 
     /// Ends every process of the node at once. Its disk is kept.

@@ -17,8 +17,6 @@ pub struct ClusterSpec {
     pub controller_manager_flags: Vec<String>,
     /// Further users with a token and no rights.
     pub users: Vec<String>,
-    /// Further releases that `set-kubelet` can switch to.
-    pub other_versions: Vec<String>,
 }
 
 impl ClusterSpec {
@@ -56,18 +54,13 @@ impl ClusterSpec {
         self
     }
 
-    pub fn also_install(mut self, version: &str) -> Self {
-        self.other_versions.push(version.into());
-        self
-    }
-
     pub fn node_names(&self) -> Vec<String> {
         (1..=self.nodes.len()).map(|number| format!("n{number}")).collect()
     }
 
     pub(super) fn versions(&self) -> Vec<&str> {
         let kubelets = self.nodes.iter().map(|node| &node.version);
-        kubelets.chain([&self.version]).chain(&self.other_versions).map(String::as_str).collect()
+        kubelets.chain([&self.version]).map(String::as_str).collect()
     }
 
     pub(super) fn check(&self) -> Result<()> {

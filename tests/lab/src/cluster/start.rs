@@ -89,7 +89,7 @@ impl ClusterSpec {
         link_or_copy(lab_program(), &dir.lab_program())?;
         credentials::write(dir, self)?;
         fs::write(dir.join("audit-policy.json"), audit::policy().to_string())?;
-        fs::write(dir.join("busybox.tar"), image::busybox_with(image::IMAGE, &[])?)?;
+        fs::write(dir.join("busybox.tar"), image::busybox()?)?;
         for (index, (name, spec)) in self.node_names().iter().zip(&self.nodes).enumerate() {
             NodeDisk { dir, name, number: index + 1 }.fill(spec)?;
         }
