@@ -101,6 +101,8 @@ spec:
             - name: UNMOOR_OWN_NODE
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
+            # Steps with `where: operator` write their output to a temporary file.
+            - {name: TMPDIR, value: /dev/shm}
           resources:
             requests: {cpu: 100m, memory: 128Mi}
           securityContext:

@@ -10,11 +10,10 @@ use super::{Invocation, check, files, hold, session};
 use crate::cluster::lease::Lock;
 use crate::cluster::permissions::Work;
 use crate::cluster::{Scope, host_pod};
-use crate::engine::{AT_TARGET, Goal, preview};
+use crate::engine::{AT_TARGET, Goal, foreign_hold, preview};
 use crate::model::event::Happening;
 use crate::model::finding::{Finding, Severity};
 use crate::model::report::{Failure, NodeReport, Outcome, Report};
-use crate::model::rule::Rule;
 use crate::model::text::count;
 use crate::plan::{Plan, parse_duration};
 use crate::rules::scene::Scene;
@@ -60,16 +59,17 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
     arguments.consent.check_possible()?;
     arguments.report.as_deref().map_or(Ok(()), files::check_writable)?;
     let mut context = session::open(invocation, plan, Scope::Everything).await?;
-    let mut refusals: Vec<Finding> =
-        context.mirror.read(|cluster| fleet::wrong_cluster(cluster, &context.plan.spec)).into_iter().collect();
-    if refusals.is_empty() {
-        context
-            .mirror
-            .read(|cluster| check_nodes(cluster, &context.plan, &arguments.retry, arguments.consent.dry_run))?;
-        refusals = preflight::permissions(&context, Work::Apply).await?;
+    if let Some(wrong) = context.mirror.read(|cluster| fleet::wrong_cluster(cluster, &context.plan.spec)) {
+        return Ok(session::refused(invocation, vec![wrong]));
     }
-    if !refusals.is_empty() {
-        return Ok(session::judged(invocation, Vec::new(), refusals, Severity::Blocker, String::new()));
+    context.mirror.read(|cluster| check_nodes(cluster, &context.plan, &arguments.retry, arguments.consent.dry_run))?;
+    let missing = preflight::permissions(&context, Work::Apply).await?;
+    if !missing.is_empty() {
+        let mut report = session::refused(invocation, missing);
+        if !arguments.consent.dry_run {
+            note_holds(&context, &mut report);
+        }
+        return Ok(report);
     }
     context.mirror.watch();
     if !arguments.consent.dry_run {
@@ -169,8 +169,7 @@ async fn roll(
 
     // Blockers elsewhere start nothing new, but a node that is held already is better finished than left down.
     let resumable = |name: &str| {
-        mirror.node(name).is_some_and(|node| node.run().is_some())
-            && !inspection.findings.iter().any(|finding| finding.rule == Rule::NodeHeld)
+        mirror.node(name).is_some_and(|node| node.run().is_some() && foreign_hold(Goal::Apply, plan, &node).is_none())
     };
     let going: Vec<&str> =
         to_do.iter().copied().filter(|name| inspection.outcome == Outcome::Ok || resumable(name)).collect();

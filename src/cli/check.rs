@@ -37,13 +37,16 @@ pub struct Arguments {
 pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report, Failure> {
     let plan = files::plan(invocation, Some(&arguments.plan), arguments.host)?;
     let (name, waivers, fail_on) = (plan.metadata.name.clone(), plan.spec.accept.clone(), arguments.gate.fail_on);
+    let mut group_steps = plan.spec.groups.iter().filter_map(|group| group.steps.as_ref());
+    let has_steps = !plan.spec.steps.upgrade.is_empty() || group_steps.any(|steps| !steps.upgrade.is_empty());
+    let lack = if has_steps { "" } else { " It needs an upgrade step before apply." };
     if arguments.offline {
         return Ok(session::judged(
             invocation,
             Vec::new(),
             Vec::new(),
             fail_on,
-            format!("Plan {name} is valid. No cluster was asked."),
+            format!("Plan {name} is valid. No cluster was asked.{lack}"),
         ));
     }
     let (nodes, mut findings) = match &arguments.gate.snapshot {
@@ -53,7 +56,7 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
     if !nodes.is_empty() {
         findings.extend(waivers::unused(&waivers, &findings));
     }
-    let clean = format!("Nothing would stop plan {name} on its {}.", count(nodes.len(), "node"));
+    let clean = format!("Nothing would stop plan {name} on its {}.{lack}", count(nodes.len(), "node"));
     Ok(session::judged(invocation, nodes, findings, fail_on, clean))
 }
 
@@ -96,11 +99,9 @@ async fn live(context: &Context) -> Result<(Vec<NodeReport>, Vec<Finding>), Fail
 /// A gate often runs with less than `apply` will have, so what only `apply` needs is a warning.
 async fn access(context: &Context, names: &[String]) -> Result<Vec<Finding>, Failure> {
     if context.plan.spec.host.via == Via::None {
-        let finding = Finding::note(
-            Rule::NotInspected,
+        return Ok(vec![unchecked(
             "permissions and the admission of the fence were not checked, since --via none sends nothing but reads",
-        );
-        return Ok(vec![finding.remedy("Run apply --dry-run with the credentials that will run the plan.")]);
+        )]);
     }
     let for_apply = preflight::permissions(context, Work::Apply).await?;
     if for_apply.is_empty() {
@@ -115,5 +116,12 @@ async fn access(context: &Context, names: &[String]) -> Result<Vec<Finding>, Fai
             ..finding
         },
     };
-    Ok(for_apply.into_iter().map(grade).collect())
+    let unrehearsed =
+        unchecked("the admission of the fence was not checked, since these credentials could not run apply");
+    Ok(for_apply.into_iter().map(grade).chain([unrehearsed]).collect())
+}
+
+fn unchecked(message: &str) -> Finding {
+    Finding::note(Rule::NotInspected, message)
+        .remedy("Run apply --dry-run with the credentials that will run the plan.")
 }

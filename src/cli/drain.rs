@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::hold::{self, Errand};
 use super::options::{Consent, Settings, node_name};
-use super::{Invocation, files, session};
+use super::{Invocation, Stop, files, session};
 use crate::engine::Goal;
 use crate::model::report::{Failure, Report};
 use crate::model::rule::Rule;
@@ -32,7 +32,7 @@ pub struct Arguments {
     delete_emptydir_data: Option<bool>,
     /// Seconds for each pod to stop, in place of its own; a negative value keeps its own
     #[arg(long, value_name = "SECONDS", allow_negative_numbers = true)]
-    grace_period: Option<i64>,
+    grace_period: Option<i32>,
     /// Has no effect: DaemonSet pods stay unless they have a counted volume, and then they always go
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true)]
     ignore_daemonsets: Option<bool>,
@@ -51,10 +51,11 @@ pub struct Arguments {
 }
 
 pub fn timeout(text: &str) -> Result<Duration, String> {
-    if text.trim_end_matches(['s', 'm', 'h']) == "0" {
-        return Err("kubectl takes 0 to mean for ever, and here every wait has a deadline; give one, such as 2h".into());
+    let limit = parse_duration(text)?;
+    if limit < Duration::from_secs(1) {
+        return Err("kubectl takes 0 to mean for ever, and here every wait has a deadline; give 1s or more".into());
     }
-    parse_duration(text)
+    Ok(limit)
 }
 
 impl Arguments {
@@ -96,7 +97,7 @@ pub fn limit_waits(spec: &mut Spec, timeout: Option<Duration>) {
     }
 }
 
-pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report, Failure> {
+pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report, Stop> {
     arguments.refusal().map_or(Ok(()), Err)?;
     let Arguments { node, consent, timeout, settings, .. } = arguments;
     let node = node.unwrap_or_default();
@@ -110,10 +111,7 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
         arguments.grace_period.map_or(drain.grace_period_seconds, |seconds| seconds.try_into().ok());
     limit_waits(&mut plan.spec, timeout);
 
-    let context = match hold::open(invocation, plan, std::slice::from_ref(&node), !consent.dry_run).await? {
-        Ok(context) => context,
-        Err(report) => return Ok(report),
-    };
+    let context = hold::open(invocation, plan, std::slice::from_ref(&node), !consent.dry_run).await?;
     // On a held node, whatever is in the way is waited for, so that stuck volumes keep their anchors.
     let inspect = |scene: &Scene| {
         if scene.node.is_held() && scene.inventory.is_some() {
@@ -123,13 +121,9 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
         }
     };
     let errand = Errand { node: &node, goal: Goal::Drain, consent: &consent, limit: timeout, inspect: &inspect };
-    Ok(match errand.run(invocation, &context).await? {
-        Ok((ending, mut warnings)) => {
-            // The rest of what the inspection warned of is over once the node is clean.
-            warnings.retain(|finding| !ending.succeeded || finding.rule == Rule::RestartPending);
-            let done = format!("Node {node} is clean, and stays fenced until: unmoor release {}", quote(&node));
-            hold::conclude(invocation, vec![ending], warnings, None, done)
-        }
-        Err(report) => report,
-    })
+    let (ending, mut warnings) = errand.run(invocation, &context).await?;
+    // The rest of what the inspection warned of is over once the node is clean.
+    warnings.retain(|finding| !ending.succeeded || finding.rule == Rule::RestartPending);
+    let done = format!("Node {node} is clean, and stays fenced until: unmoor release {}", quote(&node));
+    Ok(hold::conclude(invocation, vec![ending], warnings, None, done))
 }

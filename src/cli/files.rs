@@ -37,7 +37,7 @@ fn read(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
 
 /// The plan at `path`, or a default one, with the host flags applied.
 pub fn plan(invocation: &Invocation, path: Option<&Path>, host: HostOptions) -> Result<Plan, Failure> {
-    let mut plan = Plan::default();
+    let (mut plan, mut via_is_stated) = (Plan::default(), false);
     if let Some(path) = path {
         let bytes = read(path, plan::MAX_BYTES)?;
         let name = if path == "-" { "stdin".into() } else { path.display().to_string() };
@@ -48,8 +48,9 @@ pub fn plan(invocation: &Invocation, path: Option<&Path>, host: HostOptions) -> 
             nodes_line: line(&["spec", "nodes"]),
         });
         plan = plan::load(&name, &bytes)?;
+        via_is_stated = plan::line_of(&bytes, &["spec", "host", "via"]).is_some();
     }
-    host.apply_to(&mut plan.spec.host)?;
+    host.apply_to(&mut plan.spec.host, via_is_stated)?;
     Ok(plan)
 }
 
@@ -94,6 +95,9 @@ pub fn save_snapshot(path: &Path, snapshot: &Snapshot) -> Result<(), Failure> {
 
 /// Fails early if [`write`] would.
 pub fn check_writable(path: &Path) -> Result<(), Failure> {
+    if path == "-" {
+        return Err(Failure::invalid("cannot write to -, since standard output carries the result", "Name a file."));
+    }
     draft(path).map(drop).map_err(|error| unwritable(path, &error))
 }
 

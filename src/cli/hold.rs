@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::options::Consent;
-use super::{Invocation, session};
+use super::{Invocation, Stop, session};
 use crate::cluster::permissions::Work;
 use crate::cluster::{Scope, lease};
 use crate::engine::{self, Goal, preview};
@@ -19,20 +19,23 @@ use crate::runner::link::Link;
 use crate::runner::turn::{Ending, Turn};
 use crate::runner::{Context, preflight, survey};
 
-/// Connects to act on `names`. The inner error is a report of what forbids that.
-pub async fn open(
-    invocation: &Invocation,
-    plan: Plan,
-    names: &[String],
-    acts: bool,
-) -> Result<Result<Context, Report>, Failure> {
+/// Connects to act on `names`, or on any node if there are none.
+pub async fn open(invocation: &Invocation, plan: Plan, names: &[String], acts: bool) -> Result<Context, Stop> {
     let scope = if let [only] = names { Scope::Node(only) } else { Scope::Everything };
     let mut context = session::open(invocation, plan, scope).await?;
     let names = context.mirror.read(|cluster| session::named_nodes(cluster, names))?;
-    let mut findings = preflight::permissions(&context, Work::Drain).await?;
-    findings.extend(context.mirror.read(|cluster| fleet::wrong_cluster(cluster, &context.plan.spec)));
-    if !findings.is_empty() {
-        return Ok(Err(session::judged(invocation, Vec::new(), findings, Severity::Blocker, String::new())));
+    if let Some(wrong) = context.mirror.read(|cluster| fleet::wrong_cluster(cluster, &context.plan.spec)) {
+        return Err(session::refused(invocation, vec![wrong]).into());
+    }
+    let missing = preflight::permissions(&context, Work::Drain).await?;
+    if !missing.is_empty() {
+        let mut report = session::refused(invocation, missing);
+        let is_held = |name: &String| acts && context.mirror.node(name).is_some_and(|node| node.is_held());
+        let held: Vec<String> = names.into_iter().filter(is_held).collect();
+        if !held.is_empty() {
+            (report.outcome, report.summary) = (Outcome::Held, still_holding(&held));
+        }
+        return Err(report.into());
     }
     context.mirror.watch();
     // A node that a plan holds is left alone for as long as that plan runs.
@@ -41,7 +44,7 @@ pub async fn open(
         context.signals.unless_stopped(lease::until_free(&context.api, waiting)).await??;
     }
     context.acts = acts;
-    Ok(Ok(context))
+    Ok(context)
 }
 
 /// One node's work: inspect, show or ask, and run.
@@ -55,22 +58,18 @@ pub struct Errand<'a> {
 }
 
 impl Errand<'_> {
-    /// The turn's ending with the inspection's findings, or the report of an errand that did not get that far.
-    pub async fn run(
-        &self,
-        invocation: &Invocation,
-        context: &Context,
-    ) -> Result<Result<(Ending, Vec<Finding>), Report>, Failure> {
+    /// The turn's ending, with the inspection's findings.
+    pub async fn run(&self, invocation: &Invocation, context: &Context) -> Result<(Ending, Vec<Finding>), Stop> {
         let mut links = vec![Link::new(self.node)];
         let cleared = self.clear(invocation, context, &mut links).await;
         match (cleared, context.mirror.node(self.node)) {
             (Ok(report), Some(node)) if report.outcome == Outcome::Ok && !self.consent.dry_run => {
                 let link = links.swap_remove(0);
-                Ok(Ok((Turn::new(context, self.goal, node, link).within(self.limit).run().await, report.findings)))
+                Ok((Turn::new(context, self.goal, node, link).within(self.limit).run().await, report.findings))
             }
             (cleared, _) => {
                 survey::close(context, &mut links).await;
-                cleared.map(Err)
+                Err(cleared?.into())
             }
         }
     }

@@ -41,6 +41,25 @@ impl From<Report> for Output {
     }
 }
 
+/// Why a command ended before its work was done.
+enum Stop {
+    /// It was refused, or was only a dry run.
+    Report(Box<Report>),
+    Failure(Failure),
+}
+
+impl From<Report> for Stop {
+    fn from(report: Report) -> Self {
+        Self::Report(Box::new(report))
+    }
+}
+
+impl From<Failure> for Stop {
+    fn from(failure: Failure) -> Self {
+        Self::Failure(failure)
+    }
+}
+
 /// What every command is given.
 struct Invocation {
     name: &'static str,
@@ -69,13 +88,13 @@ pub fn main() -> ExitCode {
             runtime.shutdown_background();
             ended
         }
-        Err(error) => Err(Failure::unknown(format!("cannot start: {error}"), "")),
+        Err(error) => Err(Failure::unknown(format!("cannot start: {error}"), "").into()),
     };
     invocation.events.finish();
     let mut report = match ended {
         Ok(Output::Text(text)) => return files::to_stdout(&text),
-        Ok(Output::Report(report)) => *report,
-        Err(failure) => failed(invocation.name, failure),
+        Ok(Output::Report(report)) | Err(Stop::Report(report)) => *report,
+        Err(Stop::Failure(failure)) => failed(invocation.name, failure),
     };
     // A mistyped plan must not replace the report of the last real run.
     if let Some(path) = html.filter(|_| report.outcome != Outcome::Invalid)
@@ -86,7 +105,7 @@ pub fn main() -> ExitCode {
     finish(&report, format, invocation.source.get(), fail_on)
 }
 
-async fn dispatch(command: Command, invocation: &Invocation) -> Result<Output, Failure> {
+async fn dispatch(command: Command, invocation: &Invocation) -> Result<Output, Stop> {
     Ok(match command {
         Command::Init => Output::Text(init::run(invocation).await?),
         Command::Print { what } => Output::Text(print::run(what)?),

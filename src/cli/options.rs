@@ -44,7 +44,7 @@ impl From<ClusterOptions> for Connection {
 #[derive(Args)]
 #[command(next_help_heading = "Reaching hosts")]
 pub struct HostOptions {
-    /// How to reach each host [default: pod]
+    /// How to reach each host [default: pod, or ssh with an --ssh flag]
     #[arg(long, value_parser = PossibleValuesParser::new(["pod", "ssh", "command", "local", "none"]).try_map(|name| name.parse::<Via>()))]
     via: Option<Via>,
     /// A busybox image for the host pod and the fence
@@ -74,7 +74,13 @@ pub struct HostOptions {
 }
 
 impl HostOptions {
-    pub fn apply_to(self, host: &mut HostAccess) -> Result<(), Failure> {
+    /// `via_is_stated`: the plan has a `host.via` of its own.
+    pub fn apply_to(self, host: &mut HostAccess, via_is_stated: bool) -> Result<(), Failure> {
+        let mentions_ssh =
+            self.ssh_user.is_some() || self.ssh_sudo || self.ssh_address.is_some() || !self.ssh_option.is_empty();
+        if mentions_ssh && !via_is_stated {
+            host.via = Via::Ssh;
+        }
         let invalid = |message: String| Failure::invalid(message, "See the flags under \"Reaching hosts\" in --help.");
         if let Some(line) = self.host_command {
             host.command = shlex::split(&line).ok_or_else(|| invalid("--host-command has an unclosed quote".into()))?;

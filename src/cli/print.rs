@@ -28,7 +28,7 @@ pub enum What {
     },
     /// Least-privilege roles for the gate and for apply
     Rbac(Box<HostOptions>),
-    /// Every script that unmoor runs on a node
+    /// The scripts that read a node, mend it and launch its steps
     Scripts,
     /// Completions for a shell
     Completions { shell: clap_complete::Shell },
@@ -40,7 +40,7 @@ pub fn run(what: What) -> Result<String, Failure> {
         What::Schema { of: Schema::Report } => format!("{:#}\n", output::report_schema()),
         What::Rbac(options) => {
             let mut host = HostAccess::default();
-            options.apply_to(&mut host)?;
+            options.apply_to(&mut host, false)?;
             permissions::rbac(&host)
         }
         What::Scripts => SCRIPTS.map(|(name, script)| format!("# ==== {name} ====\n{script}")).join("\n"),

@@ -4,10 +4,10 @@ use clap::Args;
 use futures::{StreamExt, stream};
 
 use super::options::{Settings, node_name};
-use super::{Invocation, files, hold};
+use super::{Invocation, Stop, files, hold};
 use crate::engine::{Goal, RELEASED};
 use crate::model::node::Node;
-use crate::model::report::{Failure, Report};
+use crate::model::report::Report;
 use crate::model::text::some_of;
 use crate::runner::link::Link;
 use crate::runner::turn::{Ending, Turn};
@@ -31,12 +31,9 @@ pub struct Arguments {
     settings: Settings,
 }
 
-pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report, Failure> {
+pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report, Stop> {
     let plan = files::plan(invocation, arguments.settings.plan.as_deref(), arguments.settings.host)?;
-    let context = match hold::open(invocation, plan, arguments.node.as_slice(), true).await? {
-        Ok(context) => context,
-        Err(report) => return Ok(report),
-    };
+    let context = hold::open(invocation, plan, arguments.node.as_slice(), true).await?;
     let nodes: Vec<Node> = context.mirror.read(|cluster| {
         let has_ours = |node: &Node| node.is_held() || cluster.pods_on(&node.name).any(|pod| pod.role().is_some());
         cluster

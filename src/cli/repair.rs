@@ -6,11 +6,11 @@ use clap::Args;
 
 use super::hold::{self, Errand};
 use super::options::{Consent, Settings, node_name};
-use super::{Invocation, drain, files, scan, session};
+use super::{Invocation, Stop, drain, files, scan, session};
 use crate::engine::Goal;
 use crate::model::finding::{Finding, Severity};
 use crate::model::record::Phase;
-use crate::model::report::{Failure, Report};
+use crate::model::report::Report;
 use crate::model::rule::Rule;
 use crate::model::text::count;
 use crate::rules::damage;
@@ -38,7 +38,7 @@ pub struct Arguments {
     settings: Settings,
 }
 
-pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report, Failure> {
+pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report, Stop> {
     let Arguments { node, timeout, consent, settings, .. } = arguments;
     let mut plan = files::plan(invocation, settings.plan.as_deref(), settings.host)?;
     session::need_hosts(invocation, &plan)?;
@@ -47,10 +47,7 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
     plan.spec.drain.delete_empty_dir_data |= arguments.delete_emptydir_data;
     drain::limit_waits(&mut plan.spec, timeout);
     let names = std::slice::from_ref(&node);
-    let context = match hold::open(invocation, plan, names, !consent.dry_run).await? {
-        Ok(context) => context,
-        Err(report) => return Ok(report),
-    };
+    let context = hold::open(invocation, plan, names, !consent.dry_run).await?;
     let record = context.mirror.node(&node).and_then(|node| node.record().ok().flatten());
     let keep_hold = record.is_some_and(|record| record.phase < Phase::Release && !record.repairing);
     let goal = Goal::Repair { force_delete: arguments.force_delete_stuck_pods, keep_hold };
@@ -61,10 +58,7 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
     };
     let inspect = |scene: &Scene| damage::find(scene).into_iter().map(|damage| soften(damage.finding)).collect();
     let errand = Errand { node: &node, goal, consent: &consent, limit: timeout, inspect: &inspect };
-    let ending = match errand.run(invocation, &context).await? {
-        Ok((ending, _)) => ending,
-        Err(report) => return Ok(report),
-    };
+    let (ending, _) = errand.run(invocation, &context).await?;
     let remaining = if ending.succeeded { scan::live(&context, names).await?.1 } else { Vec::new() };
     let done = match ending.findings.iter().filter(|finding| finding.rule == Rule::Mended).count() {
         0 => format!("Node {node} has no damage."),

@@ -7,8 +7,9 @@ use super::options::{GateOptions, Settings, node_name};
 use super::{Invocation, files, session};
 use crate::cluster::Scope;
 use crate::cluster::permissions::Work;
-use crate::model::finding::Finding;
+use crate::model::finding::{Finding, Severity};
 use crate::model::report::{Failure, Report};
+use crate::model::rule::Rule;
 use crate::model::text::count;
 use crate::plan::Via;
 use crate::rules::fleet;
@@ -28,7 +29,7 @@ pub struct Arguments {
 
 pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report, Failure> {
     let plan = files::plan(invocation, arguments.settings.plan.as_deref(), arguments.settings.host)?;
-    let (nodes, findings) = if let Some(path) = &arguments.gate.snapshot {
+    let (nodes, mut findings) = if let Some(path) = &arguments.gate.snapshot {
         let snapshot = files::snapshot(path)?;
         let names = session::named_nodes(&snapshot.cluster, &arguments.nodes)?;
         let sights = snapshot.sights(&names);
@@ -42,6 +43,11 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
         let (links, findings) = live(&context, &arguments.nodes).await?;
         (context.mirror.read(|cluster| session::node_reports(cluster, &session::sights(&links))), findings)
     };
+    // No plan chooses the nodes here, so a mixed cluster could otherwise never pass.
+    let is_unasked = |finding: &&mut Finding| finding.rule == Rule::UnsupportedNode && arguments.nodes.is_empty();
+    for finding in findings.iter_mut().filter(is_unasked) {
+        (finding.severity, finding.remedy) = (Severity::Warning, "Check that node by other means.".into());
+    }
     let seen = nodes.iter().filter(|node| node.inspected).count();
     let clean = match nodes.len() - seen {
         0 => format!("No damage on {}.", count(seen, "node")),

@@ -105,6 +105,11 @@ pub fn judged(
     Report { nodes, findings, ..Report::new(invocation.name, outcome, summary) }
 }
 
+/// The report of a command that was stopped before it looked at any node.
+pub fn refused(invocation: &Invocation, blockers: Vec<Finding>) -> Report {
+    judged(invocation, Vec::new(), blockers, Severity::Blocker, String::new())
+}
+
 impl Consent {
     /// Fails before anything is touched if nobody could be asked.
     pub fn check_possible(&self) -> Result<(), Failure> {

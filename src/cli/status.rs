@@ -11,7 +11,7 @@ use crate::model::journal::{StepState, WATCHDOG};
 use crate::model::record::{Phase, Record};
 use crate::model::report::{Failure, NodeReport, Outcome, Report, StepReport};
 use crate::model::text::{count, some_of};
-use crate::plan::{Plan, Via};
+use crate::plan::{Plan, Target, Via};
 use crate::rules::scene::Scene;
 use crate::rules::{clean, fleet, pods, target};
 use crate::runner::link::Link;
@@ -52,11 +52,12 @@ pub async fn run(invocation: &Invocation, Arguments { settings }: Arguments) -> 
         format!("{} held: {}.", count(held.len(), "node"), some_of(&held))
     };
     let running = match lease::holder(&context.api).await {
-        Some((holder, Some(renewed))) => format!(
+        Ok(Some((holder, renewed))) => format!(
             "The lock was last renewed {}s ago, by {holder}.",
             Timestamp::now().duration_since(renewed).as_secs().max(0)
         ),
-        _ => "No apply holds the lock.".into(),
+        Ok(None) => "No apply holds the lock.".into(),
+        Err(error) => format!("The lock could not be read: {error}."),
     };
     Ok(Report { nodes, ..Report::new(invocation.name, Outcome::Ok, format!("{holding} {running}")) })
 }
@@ -112,7 +113,9 @@ fn waiting_for(scene: &Scene, plan: &Plan, record: &Record) -> Option<String> {
         (Phase::Upgrade | Phase::Confirm, Some(change), Some(run)) => target::restart_gap(scene, change, None)
             .or_else(|| target::gap(scene, run.kubelet_version.as_ref(), &run.feature_gates)),
         (Phase::Release | Phase::Settle, ..) => {
-            let same_plan = Plan { metadata: crate::plan::Metadata { name: run?.plan.clone() }, ..plan.clone() };
+            let (mut same_plan, run) = (plan.clone(), run?.clone());
+            same_plan.metadata.name = run.plan;
+            same_plan.spec.target = Target { kubelet_version: run.kubelet_version, feature_gates: run.feature_gates };
             match engine::decide(Goal::Apply, &same_plan, scene, &Recent::default()).then {
                 Then::Wait(wait) => Some(wait.reason).filter(|reason| !reason.is_empty()),
                 _ => None,

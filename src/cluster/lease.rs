@@ -62,9 +62,9 @@ fn unusable(error: ApiError) -> Failure {
 }
 
 /// Who holds the Lease, and when they last renewed it by their own clock.
-pub async fn holder(api: &Api) -> Option<(String, Option<Timestamp>)> {
-    let lease: Lease = api.find(PATH).await.ok()??;
-    Some((holder_of(&lease)?.to_owned(), lease.spec?.renew_time.map(|time| time.0)))
+pub async fn holder(api: &Api) -> Result<Option<(String, Timestamp)>, ApiError> {
+    let lease: Option<Lease> = api.find(PATH).await?;
+    Ok(lease.and_then(|lease| Some((holder_of(&lease)?.to_owned(), lease.spec?.renew_time?.0))))
 }
 
 /// Returns once no run has the Lease, with what is left of it. `on_wait` is told whose Lease is being watched.

@@ -9,7 +9,7 @@ pub mod steps;
 pub mod survey;
 pub mod transport;
 
-/// Everything that unmoor itself runs on a node, by name.
+/// The scripts that unmoor sends to a node, by name.
 pub const SCRIPTS: [(&str, &str); 3] = [("collect.sh", COLLECT), ("step.sh", STEP), ("mend.sh", MEND)];
 
 const COLLECT: &str = include_str!("scripts/collect.sh");

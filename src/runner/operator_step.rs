@@ -20,7 +20,8 @@ pub struct OperatorStep {
 
 impl OperatorStep {
     pub fn start(script: &str, environment: &Environment) -> io::Result<Self> {
-        let log = tempfile::tempfile()?;
+        let log = tempfile::tempfile()
+            .map_err(|error| io::Error::other(format!("no temporary file for its output; set TMPDIR: {error}")))?;
         let mut command = Command::new("sh");
         command.args(["-eu", "-c", script]).envs(environment.iter().cloned());
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);

@@ -38,12 +38,12 @@ pub fn stages_by_handle(kubelet: Version) -> bool {
     reaches(kubelet, 24)
 }
 
-/// Whether a volume unstages although a bind-mounted root shows its mount twice (kubernetes#112607).
+/// Whether a volume unstages although a bind-mounted root shows its mount twice.
 pub fn ignores_aliased_root(kubelet: Version) -> bool {
     has_fix(kubelet, 26, &[Version::v1(23, 14), Version::v1(24, 8), Version::v1(25, 4)])
 }
 
-/// Whether a mounted disk is detached after six minutes even from a Ready node (kubernetes#110721).
+/// Whether a mounted disk is detached after six minutes even from a Ready node.
 pub fn force_detaches_healthy_nodes(controller: Version) -> bool {
     !has_fix(controller, 25, &[Version::v1(24, 9)])
 }

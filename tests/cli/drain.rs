@@ -28,6 +28,7 @@ fn the_others_are_refused_with_the_reason() {
         ("n1 --grace-period=0", "force-delete"),
         ("n1 --timeout=0", "deadline"),
         ("n1 --timeout=0s", "deadline"),
+        ("n1 --timeout=0m0s", "deadline"),
         ("-l pool=general", "many nodes"),
         ("--selector=pool=general", "many nodes"),
     ] {

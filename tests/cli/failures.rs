@@ -55,6 +55,8 @@ fn bad_usage_exits_2_and_names_the_cause() {
         ("apply -f plan.yaml --yes --deadline tomorrow", "4h"),
         ("apply -f plan.yaml --yes --report absent/run.html", "absent/run.html"),
         ("snapshot absent/cluster.json", "absent/cluster.json"),
+        ("snapshot -", "standard output"),
+        ("drain n1 --yes --grace-period 4294967296", "--grace-period"),
     ] {
         unmoor(arguments).refuses(cause);
         let output = unmoor(arguments).exits(2);

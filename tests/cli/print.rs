@@ -34,6 +34,7 @@ fn the_roles_fit_the_way_to_the_hosts() {
     let mention = |roles: &[Value], word: &str| Value::from(roles).to_string().contains(word);
     assert!(!mention(&usual, "secrets") && !mention(&usual, "*"));
     assert!(mention(&usual, "pods/exec") && !mention(&roles("--via ssh"), "pods/exec"));
+    assert!(!mention(&roles("--ssh-user ops"), "pods/exec") && mention(&roles("--ssh-sudo --via pod"), "pods/exec"));
     assert!(mention(&roles("--host-namespace maintenance"), "maintenance"));
 }
 

@@ -31,6 +31,14 @@ fn findings_need_no_cluster() {
 }
 
 #[test]
+fn a_windows_node_fails_a_scan_only_if_it_is_named() {
+    let mixed = changed("/snapshot/cluster/nodes/n2/operatingSystem", "windows".into());
+    let report = on_snapshot("scan -o json", &mixed).exits(0).json();
+    assert_eq!([&report["findings"][0]["rule"], &report["findings"][0]["severity"]], ["unsupported-node", "warning"]);
+    on_snapshot("scan n2", &mixed).exits(1);
+}
+
+#[test]
 fn it_can_be_piped_or_saved_on_windows() {
     let expected = on_snapshot("scan", sample()).exits(1).stdout;
     let marked = format!("\u{feff}{}", sample());

@@ -16,7 +16,8 @@ fn as_the_job() {
     install_roles(&cluster);
     let trial = Trial::begin(&cluster, "job");
     let kubelet = trial.step("kubelet", &format!("set-kubelet {NEW}"));
-    trial.plan(Via::Pod).target(NEW).step_with("upgrade", kubelet).write();
+    let in_the_job = json!({"name": "here", "where": "operator", "run": "test -e /etc/unmoor/plan.yaml"});
+    trial.plan(Via::Pod).target(NEW).step_with("prepare", in_the_job).step_with("upgrade", kubelet).write();
 
     for mut object in shipped_manifest(&cluster) {
         match text(&object, "/kind") {
@@ -84,7 +85,7 @@ fn with_only_the_printed_roles() {
     cluster.unmoor(&["check", "-f", &path, "--via", "none", "--kubeconfig", &gate]).exits(0);
     cluster.unmoor(&["status", "--via", "none", "--kubeconfig", &gate]).exits(0);
     let inspector = account_with(&cluster, &roles, "inspector", &["unmoor-gate", "unmoor-inspect"]);
-    cluster.unmoor(&["check", "-f", &path, "--kubeconfig", &inspector]).exits(0);
+    cluster.unmoor(&["check", "-f", &path, "--kubeconfig", &inspector]).exits(0).says("fence was not checked");
     assert_nothing_forbidden(&cluster);
     apply(&cluster, &plan, &["--kubeconfig", &inspector]).exits(1).finds("missing-permission");
     cluster.assert_untouched();

@@ -67,6 +67,7 @@ fn killed_in_every_phase() {
     cluster.stop_component(Component::Scheduler);
     cluster.patch("Pod", &fence, &json!({"metadata": {"finalizers": null}}));
     kill_in("settle", &|| node.phase() == "settle");
+    cluster.unmoor(&["status", "--via", "none"]).exits(0).says("has 0 of 1 ready");
     cluster.start_component(Component::Scheduler);
 
     assert!(cluster.find("Lease", LEASE).is_some(), "the last run must find a Lease to outwait");

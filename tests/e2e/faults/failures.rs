@@ -87,7 +87,21 @@ fn a_failed_step_is_corrected_and_retried() {
     assert_held(&node);
     assert!(!cluster.node("n2").is_cordoned());
 
-    apply(&cluster, &corrected, &["--retry", "n1"]).exits(0);
+    // A refusal must not say that nothing is held.
+    cluster.kubectl(&["create", "clusterrole", "reader", "--verb=get,list,watch", "--resource=*.*"]);
+    cluster.kubectl(&["create", "clusterrolebinding", "reader", "--clusterrole=reader", "--user=reader"]);
+    apply(&cluster, &corrected, &["--as=reader"]).exits(4).finds("missing-permission");
+    cluster.unmoor_via(Via::Ssh, &["release", "n1", "--as=reader", "-o", "json"]).exits(4).finds("missing-permission");
+
+    // What blocks another node does not leave this one down.
+    let set_record =
+        |record: Value| cluster.patch("Node", "n2", &json!({"metadata": {"annotations": {"unmoor/record": record}}}));
+    set_record("damaged".into());
+    apply(&cluster, &corrected, &["--retry", "n1"]).exits(4).finds("node-held");
+    assert!(!node.is_cordoned() && node.kubelet_version() == NEW);
+    set_record(Value::Null);
+
+    apply(&cluster, &corrected, &[]).exits(0);
     trial.assert_over(&["n1 install", "n1 kubelet", "n1 kubelet", "n2 install", "n2 kubelet"]);
     for name in ["n1", "n2"] {
         assert_eq!(cluster.truth().versions_started(name), [NEW]);
