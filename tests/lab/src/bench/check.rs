@@ -12,9 +12,7 @@ type Reader = fn(&Bench, &Fleet) -> Run;
 
 pub fn beside_kubectl(bench: &Bench) {
     let (table, mut fleet) = (&bench.table, Fleet::start());
-    prepare(bench, &mut fleet, 100);
-    let [runs] = bench.alternate([unmoor], |read| read(bench, &fleet));
-    let on_fewer = table.cost(&work(&fleet), "unmoor", &runs);
+    let on_fewer = time_on(bench, &mut fleet, 100);
 
     prepare(bench, &mut fleet, bench.size(1000, 200));
     let work = work(&fleet);
@@ -30,12 +28,23 @@ pub fn beside_kubectl(bench: &Bench) {
 
 /// The most nodes and pods that Kubernetes supports.
 pub fn largest(bench: &Bench) {
-    let mut fleet = Fleet::start();
-    prepare(bench, &mut fleet, bench.size(5000, 100));
-    let (work, ours) = (work(&fleet), [unmoor(bench, &fleet)]);
-    let time = bench.table.cost(&work, "unmoor", &ours);
-    bench.table.count(&work, "unmoor, requests", [ours[0].requests.len()]);
-    report_floor(bench, &work, time, &[floor(bench, &fleet)]);
+    let (table, mut fleet) = (&bench.table, Fleet::start());
+    let fewer = bench.size(500, 100);
+    let on_fewer = time_on(bench, &mut fleet, fewer);
+
+    prepare(bench, &mut fleet, bench.size(5000, 200));
+    let work = work(&fleet);
+    let [ours, least] = bench.alternate([unmoor, floor], |read: Reader| read(bench, &fleet));
+    let time = table.cost(&work, "unmoor", &ours);
+    report_floor(bench, &work, time, &least);
+    table.ratio(&work, &format!("unmoor / unmoor on {fewer} nodes"), time / on_fewer);
+    table.count(&work, "unmoor, requests", ours.iter().map(|run| run.requests.len()));
+}
+
+fn time_on(bench: &Bench, fleet: &mut Fleet, nodes: usize) -> f64 {
+    prepare(bench, fleet, nodes);
+    let [runs] = bench.alternate([unmoor], |read| read(bench, fleet));
+    bench.table.cost(&work(fleet), "unmoor", &runs)
 }
 
 fn work(fleet: &Fleet) -> String {

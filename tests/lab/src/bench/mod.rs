@@ -52,7 +52,7 @@ enum Name {
     Mounts,
     /// Upgrade four nodes, and break one node's time down
     Rollout,
-    /// Check 5,000 nodes, once
+    /// Check 500 nodes, then 5,000
     Large,
 }
 
