@@ -27,11 +27,18 @@ pub fn hazards(cluster: &Cluster) {
     add_node(cluster, "down", json!({}));
     set_status(cluster, "Node", "down", json!({"conditions": [{"type": "Ready", "status": "False"}]}));
     bad_attachments(cluster);
-    for (budget, healthy) in [("strict", 1), ("degraded", 1), ("twice", 1), ("roomy", 1)] {
-        wait_until(&format!("budget {budget} to count its pods"), || {
-            cluster.get("PodDisruptionBudget", budget)["status"]["currentHealthy"] == healthy
-        });
+    for budget in ["strict", "degraded", "twice", "roomy"] {
+        await_one_healthy_pod(cluster, budget);
     }
+    // Last, since the controller answers a change to a pod by updating only one of its budgets, at random.
+    cluster.apply(&[&Budget::max_unavailable("twice", 1).named("twice-again")]);
+    await_one_healthy_pod(cluster, "twice-again");
+}
+
+fn await_one_healthy_pod(cluster: &Cluster, budget: &str) {
+    wait_until(&format!("budget {budget} to count its pods"), || {
+        cluster.get("PodDisruptionBudget", budget)["status"]["currentHealthy"] == 1
+    });
 }
 
 fn troubled_pods(cluster: &Cluster) {
@@ -51,7 +58,6 @@ fn troubled_pods(cluster: &Cluster) {
         &Budget::max_unavailable("degraded", 1),
         &Budget::max_unavailable("roomy", 1),
         &Budget::max_unavailable("twice", 1),
-        &Budget::max_unavailable("twice", 1).named("twice-again"),
     ]);
     let single = |name| Workload::stateful_set(name, 1);
     run(
