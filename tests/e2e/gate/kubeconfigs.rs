@@ -22,12 +22,11 @@ fn write(cluster: &Cluster, name: &str, config: &Value) -> String {
 /// Runs `status` with a command that must reach the cluster as `user` alone.
 #[track_caller]
 fn assert_arrives_as(cluster: &Cluster, user: &str, command: &mut Command) {
+    // The log may still be getting the last requests of an earlier command.
     let start = run(Command::new("date").args(["-u", "+%FT%T.%6NZ"])).or_fail();
     cluster.spawn(command.args(["status", "--via", "none"])).wait().exits(0).says("healthy");
     let sent = cluster.audit().into_iter().filter(|request| request.is_from_unmoor() && request.received > start);
-    // A command that is refused one list abandons the others, which the server may then receive after it has ended.
-    let awaited = sent.filter(|request| request.verb != "list");
-    let mut users: Vec<_> = awaited.map(|request| request.user).collect();
+    let mut users: Vec<_> = sent.map(|request| request.user).collect();
     users.dedup();
     assert_eq!(users, [user]);
 }

@@ -35,8 +35,9 @@ fn check_with_only_the_api() {
     kubeconfigs::client_certificate(&cluster);
     kubeconfigs::exec_plugin(&cluster);
     kubeconfigs::proxy(&cluster);
-    kubeconfigs::impersonation(&cluster);
     kubeconfigs::kubectl_plugin(&cluster);
+    // Last: a command that is refused one list abandons the others, which can reach the audit log during the next.
+    kubeconfigs::impersonation(&cluster);
 }
 
 fn look_before_a_run() {
