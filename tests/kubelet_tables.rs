@@ -10,7 +10,8 @@ use unmoor::model::version::Version;
 use unmoor::upstream::migration::{self, PLUGINS, UMBRELLA_GATE};
 use unmoor::upstream::{flags, gates};
 
-const NEEDS: &str = "UNMOOR_KUBELETS must list the paths of two or more kubelets, separated by colons";
+const NEEDS: &str =
+    "UNMOOR_KUBELETS must list the paths of two or more kubelets, separated by colons";
 
 struct Kubelet {
     path: PathBuf,
@@ -21,12 +22,23 @@ struct Kubelet {
 /// Oldest first.
 fn kubelets() -> Vec<Kubelet> {
     let read = |path: PathBuf| {
-        let path = path.canonicalize().unwrap_or_else(|error| panic!("{}: {error}", path.display()));
-        let version = run(&path, &["--version"]).trim_start_matches("Kubernetes").parse().unwrap();
-        Kubelet { help: run(&path, &["--help"]), version, path }
+        let path = path
+            .canonicalize()
+            .unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+        let version = run(&path, &["--version"])
+            .trim_start_matches("Kubernetes")
+            .parse()
+            .unwrap();
+        Kubelet {
+            help: run(&path, &["--help"]),
+            version,
+            path,
+        }
     };
     let mut kubelets: Vec<_> =
-        std::env::split_paths(&std::env::var_os("UNMOOR_KUBELETS").expect(NEEDS)).map(read).collect();
+        std::env::split_paths(&std::env::var_os("UNMOOR_KUBELETS").expect(NEEDS))
+            .map(read)
+            .collect();
     assert!(kubelets.len() > 1, "{NEEDS}");
     kubelets.sort_by_key(|kubelet| kubelet.version);
     kubelets
@@ -35,9 +47,20 @@ fn kubelets() -> Vec<Kubelet> {
 fn run(kubelet: &std::path::Path, arguments: &[&str]) -> String {
     let empty = tempfile::tempdir().unwrap();
     let mut command = Command::new("timeout");
-    let output = command.arg("60").arg(kubelet).args(arguments).current_dir(&empty).stdin(Stdio::null()).output();
+    let output = command
+        .arg("60")
+        .arg(kubelet)
+        .args(arguments)
+        .current_dir(&empty)
+        .stdin(Stdio::null())
+        .output();
     let output = output.unwrap();
-    assert_ne!(output.status.code(), Some(124), "{} {arguments:?} did not end", kubelet.display());
+    assert_ne!(
+        output.status.code(),
+        Some(124),
+        "{} {arguments:?} did not end",
+        kubelet.display()
+    );
     String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned()
 }
 
@@ -51,22 +74,37 @@ enum Answer {
 impl Kubelet {
     /// `--help` leaves out hidden flags.
     fn listed_flags(&self) -> BTreeSet<&str> {
-        let definitions = self.help.lines().filter(|line| line.starts_with("      --") || line.starts_with("  -"));
-        definitions.filter_map(|line| line.split_once("--")?.1.split([' ', '[']).next()).collect()
+        let definitions = self
+            .help
+            .lines()
+            .filter(|line| line.starts_with("      --") || line.starts_with("  -"));
+        definitions
+            .filter_map(|line| line.split_once("--")?.1.split([' ', '[']).next())
+            .collect()
     }
 
     /// With stage and default: `BETA - default=true`. `--help` leaves out GA gates.
     fn listed_gates(&self) -> BTreeMap<&str, &str> {
-        self.help.lines().filter_map(|line| line.trim().split_once("=true|false (")).collect()
+        self.help
+            .lines()
+            .filter_map(|line| line.trim().split_once("=true|false ("))
+            .collect()
     }
 
     fn knows_flag(&self, flag: &str) -> bool {
-        !run(&self.path, &[&format!("--{flag}=0"), "--version"]).contains(&format!("unknown flag: --{flag}"))
+        !run(&self.path, &[&format!("--{flag}=0"), "--version"])
+            .contains(&format!("unknown flag: --{flag}"))
     }
 
     /// Gates are checked before the config file is read, and the missing file then ends the kubelet.
     fn answer(&self, gate: &str, value: bool) -> Answer {
-        let output = run(&self.path, &[&format!("--feature-gates={gate}={value}"), "--config=absent.yaml"]);
+        let output = run(
+            &self.path,
+            &[
+                &format!("--feature-gates={gate}={value}"),
+                "--config=absent.yaml",
+            ],
+        );
         [
             ("unrecognized feature gate", Answer::Unknown),
             ("feature is locked to", Answer::Locked),
@@ -91,20 +129,33 @@ fn disagreements(
         let (version, minor) = (kubelet.version, kubelet.version.minor);
         let mut known = listed(kubelet);
         assert!(known.len() > 20, "the help of {version} was not understood");
-        let near = table.iter().filter(|&(_, &removed)| minor_before < removed && removed <= minor + 1);
-        let unlisted =
-            &near.map(|(&name, _)| name).chain(known_before.iter().copied()).collect::<BTreeSet<_>>() - &known;
+        let near = table
+            .iter()
+            .filter(|&(_, &removed)| minor_before < removed && removed <= minor + 1);
+        let unlisted = &near
+            .map(|(&name, _)| name)
+            .chain(known_before.iter().copied())
+            .collect::<BTreeSet<_>>()
+            - &known;
         for name in unlisted {
             let removed = table.get(name).copied();
-            let expected = removed.is_some_and(|removed| minor_before < removed && removed <= minor);
+            let expected =
+                removed.is_some_and(|removed| minor_before < removed && removed <= minor);
             if knows(kubelet, name) {
                 known.insert(name);
             } else if !expected && (known_before.contains(name) || removed == Some(minor + 1)) {
-                wrong.push(format!("{version} refuses {name}; the table says {removed:?}"));
+                wrong.push(format!(
+                    "{version} refuses {name}; the table says {removed:?}"
+                ));
             }
         }
-        let survivors = known.iter().filter(|&name| table.get(name).is_some_and(|&removed| removed <= minor));
-        wrong.extend(survivors.map(|name| format!("{version} accepts {name}; the table says {}", table[name])));
+        let survivors = known
+            .iter()
+            .filter(|&name| table.get(name).is_some_and(|&removed| removed <= minor));
+        wrong.extend(
+            survivors
+                .map(|name| format!("{version} accepts {name}; the table says {}", table[name])),
+        );
         (known_before, minor_before) = (known, minor);
     }
     wrong
@@ -113,7 +164,11 @@ fn disagreements(
 #[test]
 #[ignore = "needs UNMOOR_KUBELETS"]
 fn flags_end_where_the_table_says() {
-    let wrong = disagreements(flags::removed().collect(), Kubelet::listed_flags, Kubelet::knows_flag);
+    let wrong = disagreements(
+        flags::removed().collect(),
+        Kubelet::listed_flags,
+        Kubelet::knows_flag,
+    );
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
 
@@ -135,7 +190,9 @@ fn migration_gates_have_the_spelling_stage_default_and_lock_of_the_table() {
         let version = kubelet.version;
         let answer_is = |gate: &str, exists: bool| {
             let expected = match gates::removed_in(gate) {
-                removed if !exists || removed.is_some_and(|minor| minor <= version.minor) => Answer::Unknown,
+                removed if !exists || removed.is_some_and(|minor| minor <= version.minor) => {
+                    Answer::Unknown
+                }
                 _ if migration::is_locked_on(gate, version) => Answer::Locked,
                 _ => Answer::Accepted,
             };
@@ -145,10 +202,23 @@ fn migration_gates_have_the_spelling_stage_default_and_lock_of_the_table() {
         for plugin in &PLUGINS {
             let gate = plugin.gate(version);
             answer_is(gate, plugin.can_migrate(version));
-            let Some(stage) = kubelet.listed_gates().get(gate).copied() else { continue };
+            let Some(stage) = kubelet.listed_gates().get(gate).copied() else {
+                continue;
+            };
             let migrates = |list: &str| plugin.is_migrated(version, &gates::parse(list));
-            assert_eq!(migrates(""), stage.contains("default=true"), "{gate} in {version}");
-            assert!(migrates(if stage.starts_with("ALPHA") { "AllAlpha=true" } else { "AllBeta=true" }), "{gate}");
+            assert_eq!(
+                migrates(""),
+                stage.contains("default=true"),
+                "{gate} in {version}"
+            );
+            assert!(
+                migrates(if stage.starts_with("ALPHA") {
+                    "AllAlpha=true"
+                } else {
+                    "AllBeta=true"
+                }),
+                "{gate}"
+            );
         }
     }
 }

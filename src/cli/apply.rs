@@ -46,23 +46,40 @@ pub struct Arguments {
 }
 
 fn deadline(text: &str) -> Result<Timestamp, String> {
-    let after = || Timestamp::now().checked_add(parse_duration(text).ok()?).ok();
-    text.parse()
-        .ok()
-        .or_else(after)
-        .ok_or("write a duration such as 4h, or a time with its offset such as 2027-01-09T05:00:00Z".into())
+    let after = || {
+        Timestamp::now()
+            .checked_add(parse_duration(text).ok()?)
+            .ok()
+    };
+    text.parse().ok().or_else(after).ok_or(
+        "write a duration such as 4h, or a time with its offset such as 2027-01-09T05:00:00Z"
+            .into(),
+    )
 }
 
 pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report, Failure> {
     let plan = files::plan(invocation, Some(&arguments.plan), arguments.host)?;
     session::need_hosts(invocation, &plan)?;
     arguments.consent.check_possible()?;
-    arguments.report.as_deref().map_or(Ok(()), files::check_writable)?;
+    arguments
+        .report
+        .as_deref()
+        .map_or(Ok(()), files::check_writable)?;
     let mut context = session::open(invocation, plan, Scope::Everything).await?;
-    if let Some(wrong) = context.mirror.read(|cluster| fleet::wrong_cluster(cluster, &context.plan.spec)) {
+    if let Some(wrong) = context
+        .mirror
+        .read(|cluster| fleet::wrong_cluster(cluster, &context.plan.spec))
+    {
         return Ok(session::refused(invocation, vec![wrong]));
     }
-    context.mirror.read(|cluster| check_nodes(cluster, &context.plan, &arguments.retry, arguments.consent.dry_run))?;
+    context.mirror.read(|cluster| {
+        check_nodes(
+            cluster,
+            &context.plan,
+            &arguments.retry,
+            arguments.consent.dry_run,
+        )
+    })?;
     let missing = preflight::permissions(&context, Work::Apply).await?;
     if !missing.is_empty() {
         let mut report = session::refused(invocation, missing);
@@ -74,7 +91,12 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
     context.mirror.watch();
     if !arguments.consent.dry_run {
         let waiting = |holder: &str| context.note_lease_wait(holder);
-        context.lock = Some(context.signals.unless_stopped(Lock::acquire(&context.api, identity(), waiting)).await??);
+        context.lock = Some(
+            context
+                .signals
+                .unless_stopped(Lock::acquire(&context.api, identity(), waiting))
+                .await??,
+        );
         context.acts = true;
     }
     let limits = Limits {
@@ -84,9 +106,15 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
         own_node: std::env::var("UNMOOR_OWN_NODE").ok(),
     };
     let mut links = Vec::new();
-    let mut report = roll(invocation, &context, &arguments.consent, &limits, &mut links)
-        .await
-        .unwrap_or_else(|failure| Report::failed(invocation.name, failure));
+    let mut report = roll(
+        invocation,
+        &context,
+        &arguments.consent,
+        &limits,
+        &mut links,
+    )
+    .await
+    .unwrap_or_else(|failure| Report::failed(invocation.name, failure));
     survey::close(&context, &mut links).await;
     if let Some(lock) = &context.lock {
         note_holds(&context, &mut report);
@@ -109,7 +137,14 @@ fn check_nodes(
         ));
     }
     // A drain can be previewed before its steps are written.
-    match names.iter().find(|name| !dry_run && plan.spec.steps_for(&cluster.nodes[*name]).upgrade.is_empty()) {
+    match names.iter().find(|name| {
+        !dry_run
+            && plan
+                .spec
+                .steps_for(&cluster.nodes[*name])
+                .upgrade
+                .is_empty()
+    }) {
         Some(name) => Err(Failure::invalid(
             format!("the plan has no upgrade step for node {name}"),
             "Add one under spec.steps.upgrade; it must restart the kubelet.",
@@ -125,7 +160,12 @@ fn identity() -> String {
         .or_else(|| std::fs::read_to_string("/etc/hostname").ok())
         .unwrap_or_default();
     let user = first_of(["USER", "USERNAME"]).unwrap_or("unmoor".into());
-    format!("{user}@{} (pid {}, {:.8})", machine.trim(), std::process::id(), uuid::Uuid::new_v4().simple().to_string())
+    format!(
+        "{user}@{} (pid {}, {:.8})",
+        machine.trim(),
+        std::process::id(),
+        uuid::Uuid::new_v4().simple().to_string()
+    )
 }
 
 /// Inspects every node, then gives each its turn. Links that are left in `links` are the caller's to close.
@@ -140,9 +180,14 @@ async fn roll(
     let mut names = mirror.read(|cluster| session::planned_nodes(cluster, plan))?;
     names.sort_by_key(|name| limits.own_node.as_ref() == Some(name));
     *links = session::links(&names);
-    context.events.emit(None, Happening::Did(format!("inspecting {}", count(names.len(), "node"))));
+    context.events.emit(
+        None,
+        Happening::Did(format!("inspecting {}", count(names.len(), "node"))),
+    );
     let judge = |links: &[Link]| {
-        mirror.read(|cluster| check::findings(cluster, &session::sights(links), plan, Timestamp::now()))
+        mirror.read(|cluster| {
+            check::findings(cluster, &session::sights(links), plan, Timestamp::now())
+        })
     };
     let mut findings = survey::judged(context, links, judge).await?;
     let with_previews = consent.dry_run || !consent.yes;
@@ -152,16 +197,28 @@ async fn roll(
             .map(|scene| describe(&scene, plan, with_previews.then_some(&findings)))
             .collect()
     });
-    let to_do: Vec<&str> =
-        nodes.iter().filter(|node| node.state.as_deref() != Some(AT_TARGET)).map(|node| node.name.as_str()).collect();
+    let to_do: Vec<&str> = nodes
+        .iter()
+        .filter(|node| node.state.as_deref() != Some(AT_TARGET))
+        .map(|node| node.name.as_str())
+        .collect();
     findings.extend(preflight::fences(context, to_do.iter().copied()).await?);
     let summary = match to_do.len() {
         0 => format!("Nothing to do: {} {AT_TARGET}.", count(nodes.len(), "node")),
         some => {
-            format!("This was a dry run; nothing was changed. {} would go in the order shown.", count(some, "node"))
+            format!(
+                "This was a dry run; nothing was changed. {} would go in the order shown.",
+                count(some, "node")
+            )
         }
     };
-    let mut inspection = session::judged(invocation, nodes.clone(), findings, Severity::Blocker, summary);
+    let mut inspection = session::judged(
+        invocation,
+        nodes.clone(),
+        findings,
+        Severity::Blocker,
+        summary,
+    );
     if consent.dry_run {
         return Ok(inspection);
     }
@@ -169,10 +226,15 @@ async fn roll(
 
     // Blockers elsewhere start nothing new, but a node that is held already is better finished than left down.
     let resumable = |name: &str| {
-        mirror.node(name).is_some_and(|node| node.run().is_some() && foreign_hold(Goal::Apply, plan, &node).is_none())
+        mirror.node(name).is_some_and(|node| {
+            node.run().is_some() && foreign_hold(Goal::Apply, plan, &node).is_none()
+        })
     };
-    let going: Vec<&str> =
-        to_do.iter().copied().filter(|name| inspection.outcome == Outcome::Ok || resumable(name)).collect();
+    let going: Vec<&str> = to_do
+        .iter()
+        .copied()
+        .filter(|name| inspection.outcome == Outcome::Ok || resumable(name))
+        .collect();
     if !going.is_empty() {
         consent
             .obtain(
@@ -187,49 +249,88 @@ async fn roll(
             )
             .await?;
     }
-    inspection.nodes.iter_mut().for_each(|node| node.preview = None);
+    inspection
+        .nodes
+        .iter_mut()
+        .for_each(|node| node.preview = None);
     if going.is_empty() {
         return Ok(inspection);
     }
-    let pending: Vec<Link> = links.extract_if(.., |link| going.contains(&link.node.as_str())).collect();
+    let pending: Vec<Link> = links
+        .extract_if(.., |link| going.contains(&link.node.as_str()))
+        .collect();
     survey::close(context, links).await;
-    let outcomes = Fleet::new(context, limits, pending, nodes.len() - to_do.len()).run().await;
-    let done = format!("Plan {} is done on {}.", plan.metadata.name, count(outcomes.endings.len(), "node"));
+    let outcomes = Fleet::new(context, limits, pending, nodes.len() - to_do.len())
+        .run()
+        .await;
+    let done = format!(
+        "Plan {} is done on {}.",
+        plan.metadata.name,
+        count(outcomes.endings.len(), "node")
+    );
     // What the inspection warned of on a node is over once that node is done.
     let is_over = |finding: &Finding| {
         finding.severity == Severity::Warning
-            && outcomes
-                .endings
-                .iter()
-                .any(|ending| ending.succeeded && finding.node.as_ref() == Some(&ending.report.name))
+            && outcomes.endings.iter().any(|ending| {
+                ending.succeeded && finding.node.as_ref() == Some(&ending.report.name)
+            })
     };
-    let findings =
-        inspection.findings.into_iter().filter(|finding| !is_over(finding)).chain(outcomes.findings).collect();
+    let findings = inspection
+        .findings
+        .into_iter()
+        .filter(|finding| !is_over(finding))
+        .chain(outcomes.findings)
+        .collect();
     let mut report = hold::conclude(invocation, outcomes.endings, findings, outcomes.halt, done);
     let ended = std::mem::take(&mut report.nodes);
     report.nodes = inspection
         .nodes
         .into_iter()
-        .map(|before| ended.iter().find(|node| node.name == before.name).cloned().unwrap_or(before))
+        .map(|before| {
+            ended
+                .iter()
+                .find(|node| node.name == before.name)
+                .cloned()
+                .unwrap_or(before)
+        })
         .collect();
     notify(context, "finished", None, &report.summary).await;
     Ok(report)
 }
 
 fn describe(scene: &Scene, plan: &Plan, findings: Option<&Vec<Finding>>) -> NodeReport {
-    let report = NodeReport { inspected: scene.inventory.is_some(), ..scene.node.into() };
+    let report = NodeReport {
+        inspected: scene.inventory.is_some(),
+        ..scene.node.into()
+    };
     if scene.node.run().is_none() && !inspect::needs_visit(scene, &plan.spec) {
-        return NodeReport { state: Some(AT_TARGET.into()), ..report };
+        return NodeReport {
+            state: Some(AT_TARGET.into()),
+            ..report
+        };
     }
     let preview = findings.map(|findings| preview::of(Goal::Apply, &plan.spec, scene, findings));
-    NodeReport { state: Some(if scene.node.run().is_some() { "to resume" } else { "to do" }.into()), preview, ..report }
+    NodeReport {
+        state: Some(
+            if scene.node.run().is_some() {
+                "to resume"
+            } else {
+                "to do"
+            }
+            .into(),
+        ),
+        preview,
+        ..report
+    }
 }
 
 /// Removes the host pods that a killed run left, where this run reaches hosts another way.
 async fn sweep(context: &Context, links: &[Link]) {
     if context.plan.spec.host.via != crate::plan::Via::Pod {
-        for node in
-            links.iter().filter_map(|link| context.mirror.node(&link.node)).filter(|node| node.ready && !node.is_held())
+        for node in links
+            .iter()
+            .filter_map(|link| context.mirror.node(&link.node))
+            .filter(|node| node.ready && !node.is_held())
         {
             host_pod::remove_left(&context.api, &context.mirror, &node).await;
         }
@@ -239,8 +340,13 @@ async fn sweep(context: &Context, links: &[Link]) {
 /// However the run ended, a node that a plan still holds makes it exit status 4, and is named.
 fn note_holds(context: &Context, report: &mut Report) {
     let held: Vec<String> = context.mirror.read(|cluster| {
-        let held = cluster.nodes.values().filter(|node| node.run().is_some() || node.record().is_err());
-        held.filter(|node| context.plan.spec.nodes.selects(node)).map(|node| node.name.clone()).collect()
+        let held = cluster
+            .nodes
+            .values()
+            .filter(|node| node.run().is_some() || node.record().is_err());
+        held.filter(|node| context.plan.spec.nodes.selects(node))
+            .map(|node| node.name.clone())
+            .collect()
     });
     if held.is_empty() || report.outcome == Outcome::Ok {
         return;

@@ -28,7 +28,15 @@ pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
     /// The format of the result on stdout; progress goes to stderr
-    #[arg(short, long, global = true, value_enum, default_value_t, value_name = "FORMAT", display_order = 100)]
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_enum,
+        default_value_t,
+        value_name = "FORMAT",
+        display_order = 100
+    )]
     pub output: Format,
     #[command(flatten)]
     pub cluster: ClusterOptions,
@@ -45,7 +53,9 @@ pub enum Command {
     )]
     Check(check::Arguments),
     /// Look for stranded volumes and other damage that is there already
-    #[command(after_help = "Examples:\n  unmoor scan\n  unmoor scan worker-1 --via ssh --ssh-user ops --ssh-sudo")]
+    #[command(
+        after_help = "Examples:\n  unmoor scan\n  unmoor scan worker-1 --via ssh --ssh-user ops --ssh-sudo"
+    )]
     Scan(scan::Arguments),
     /// Run a plan, or resume it
     #[command(
@@ -56,10 +66,14 @@ pub enum Command {
     #[command(after_help = "Example:\n  unmoor status -f plan.yaml")]
     Status(status::Arguments),
     /// Drain and fence a node, DaemonSet pods with volumes included, and prove it clean
-    #[command(after_help = "Example:\n  unmoor drain worker-1 --yes --delete-emptydir-data --timeout 15m")]
+    #[command(
+        after_help = "Example:\n  unmoor drain worker-1 --yes --delete-emptydir-data --timeout 15m"
+    )]
     Drain(drain::Arguments),
     /// Prove that no counted volume is mounted, mapped or attached on a node
-    #[command(after_help = "Example:\n  unmoor verify worker-1 && ssh worker-1 sudo systemctl restart kubelet")]
+    #[command(
+        after_help = "Example:\n  unmoor verify worker-1 && ssh worker-1 sudo systemctl restart kubelet"
+    )]
     Verify(verify::Arguments),
     /// Remove the fence from a node, and uncordon it if the cordon is unmoor's
     #[command(after_help = "Examples:\n  unmoor release worker-1\n  unmoor release --all")]
@@ -68,7 +82,9 @@ pub enum Command {
     #[command(after_help = "Example:\n  unmoor repair worker-1 --dry-run")]
     Repair(repair::Arguments),
     /// Save the API and the hosts to a file, for check and scan to read with no cluster
-    #[command(after_help = "Example:\n  unmoor snapshot cluster.json && unmoor scan --snapshot cluster.json")]
+    #[command(
+        after_help = "Example:\n  unmoor snapshot cluster.json && unmoor scan --snapshot cluster.json"
+    )]
     Snapshot(snapshot::Arguments),
     /// Print schemas, roles, the host scripts or shell completions
     Print {
@@ -103,6 +119,10 @@ impl Command {
     }
 
     pub fn html_report(&self) -> Option<&PathBuf> {
-        if let Self::Apply(arguments) = self { arguments.report.as_ref() } else { None }
+        if let Self::Apply(arguments) = self {
+            arguments.report.as_ref()
+        } else {
+            None
+        }
     }
 }

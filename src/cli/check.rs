@@ -36,10 +36,23 @@ pub struct Arguments {
 
 pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report, Failure> {
     let plan = files::plan(invocation, Some(&arguments.plan), arguments.host)?;
-    let (name, waivers, fail_on) = (plan.metadata.name.clone(), plan.spec.accept.clone(), arguments.gate.fail_on);
-    let mut group_steps = plan.spec.groups.iter().filter_map(|group| group.steps.as_ref());
-    let has_steps = !plan.spec.steps.upgrade.is_empty() || group_steps.any(|steps| !steps.upgrade.is_empty());
-    let lack = if has_steps { "" } else { " It needs an upgrade step before apply." };
+    let (name, waivers, fail_on) = (
+        plan.metadata.name.clone(),
+        plan.spec.accept.clone(),
+        arguments.gate.fail_on,
+    );
+    let mut group_steps = plan
+        .spec
+        .groups
+        .iter()
+        .filter_map(|group| group.steps.as_ref());
+    let has_steps =
+        !plan.spec.steps.upgrade.is_empty() || group_steps.any(|steps| !steps.upgrade.is_empty());
+    let lack = if has_steps {
+        ""
+    } else {
+        " It needs an upgrade step before apply."
+    };
     if arguments.offline {
         return Ok(session::judged(
             invocation,
@@ -56,29 +69,49 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
     if !nodes.is_empty() {
         findings.extend(waivers::unused(&waivers, &findings));
     }
-    let clean = format!("Nothing would stop plan {name} on its {}.{lack}", count(nodes.len(), "node"));
+    let clean = format!(
+        "Nothing would stop plan {name} on its {}.{lack}",
+        count(nodes.len(), "node")
+    );
     Ok(session::judged(invocation, nodes, findings, fail_on, clean))
 }
 
 /// What the rules and the records on the nodes have against the plan.
 pub fn findings(cluster: &Cluster, sights: &Sights, plan: &Plan, now: Timestamp) -> Vec<Finding> {
-    let nodes = sights.iter().filter_map(|(name, _)| cluster.nodes.get(*name));
-    let holds = nodes.clone().filter_map(|node| engine::foreign_hold(Goal::Apply, plan, node));
+    let nodes = sights
+        .iter()
+        .filter_map(|(name, _)| cluster.nodes.get(*name));
+    let holds = nodes
+        .clone()
+        .filter_map(|node| engine::foreign_hold(Goal::Apply, plan, node));
     // The rollout waits for the control plane, so for now it is a warning.
     let members = nodes.filter(|node| node.is_control_plane());
-    let unhealthy = members.filter_map(|node| engine::rollout::unhealthy_member(&plan.spec, cluster, node));
-    let unhealthy = unhealthy.map(|finding| Finding { severity: Severity::Warning, ..finding });
-    holds.chain(unhealthy).chain(fleet::check(cluster, sights, &plan.spec, now)).collect()
+    let unhealthy =
+        members.filter_map(|node| engine::rollout::unhealthy_member(&plan.spec, cluster, node));
+    let unhealthy = unhealthy.map(|finding| Finding {
+        severity: Severity::Warning,
+        ..finding
+    });
+    holds
+        .chain(unhealthy)
+        .chain(fleet::check(cluster, sights, &plan.spec, now))
+        .collect()
 }
 
-fn saved(plan: &Plan, snapshot: &crate::model::snapshot::Snapshot) -> Result<(Vec<NodeReport>, Vec<Finding>), Failure> {
+fn saved(
+    plan: &Plan,
+    snapshot: &crate::model::snapshot::Snapshot,
+) -> Result<(Vec<NodeReport>, Vec<Finding>), Failure> {
     let cluster = &snapshot.cluster;
     if let Some(wrong) = fleet::wrong_cluster(cluster, &plan.spec) {
         return Ok((Vec::new(), vec![wrong]));
     }
     let names = session::planned_nodes(cluster, plan)?;
     let sights = snapshot.sights(&names);
-    Ok((session::node_reports(cluster, &sights), findings(cluster, &sights, plan, snapshot.taken)))
+    Ok((
+        session::node_reports(cluster, &sights),
+        findings(cluster, &sights, plan, snapshot.taken),
+    ))
 }
 
 async fn live(context: &Context) -> Result<(Vec<NodeReport>, Vec<Finding>), Failure> {
@@ -89,11 +122,16 @@ async fn live(context: &Context) -> Result<(Vec<NodeReport>, Vec<Finding>), Fail
     let names = mirror.read(|cluster| session::planned_nodes(cluster, plan))?;
     let mut found = access(context, &names).await?;
     let mut links = session::links(&names);
-    let judge = |links: &[_]| mirror.read(|cluster| findings(cluster, &session::sights(links), plan, Timestamp::now()));
+    let judge = |links: &[_]| {
+        mirror.read(|cluster| findings(cluster, &session::sights(links), plan, Timestamp::now()))
+    };
     let judged = survey::judged(context, &mut links, judge).await;
     survey::close(context, &mut links).await;
     found.extend(judged?);
-    Ok((mirror.read(|cluster| session::node_reports(cluster, &session::sights(&links))), found))
+    Ok((
+        mirror.read(|cluster| session::node_reports(cluster, &session::sights(&links))),
+        found,
+    ))
 }
 
 /// A gate often runs with less than `apply` will have, so what only `apply` needs is a warning.
@@ -116,9 +154,14 @@ async fn access(context: &Context, names: &[String]) -> Result<Vec<Finding>, Fai
             ..finding
         },
     };
-    let unrehearsed =
-        unchecked("the admission of the fence was not checked, since these credentials could not run apply");
-    Ok(for_apply.into_iter().map(grade).chain([unrehearsed]).collect())
+    let unrehearsed = unchecked(
+        "the admission of the fence was not checked, since these credentials could not run apply",
+    );
+    Ok(for_apply
+        .into_iter()
+        .map(grade)
+        .chain([unrehearsed])
+        .collect())
 }
 
 fn unchecked(message: &str) -> Finding {

@@ -53,7 +53,10 @@ pub struct Arguments {
 pub fn timeout(text: &str) -> Result<Duration, String> {
     let limit = parse_duration(text)?;
     if limit < Duration::from_secs(1) {
-        return Err("kubectl takes 0 to mean for ever, and here every wait has a deadline; give 1s or more".into());
+        return Err(
+            "kubectl takes 0 to mean for ever, and here every wait has a deadline; give 1s or more"
+                .into(),
+        );
     }
     Ok(limit)
 }
@@ -67,12 +70,15 @@ impl Arguments {
                 "Loosen the budget instead.",
             ),
             (
-                self.pod_selector.as_ref().is_some_and(|selector| !selector.is_empty()),
+                self.pod_selector
+                    .as_ref()
+                    .is_some_and(|selector| !selector.is_empty()),
                 "--pod-selector would leave volumes mounted",
                 "Drain the whole node.",
             ),
             (
-                self.skip_wait_for_delete_timeout.is_some_and(|seconds| seconds > 0),
+                self.skip_wait_for_delete_timeout
+                    .is_some_and(|seconds| seconds > 0),
                 "--skip-wait-for-delete-timeout would call a node clean while a pod is terminating",
                 "Find the cause with unmoor scan.",
             ),
@@ -87,7 +93,10 @@ impl Arguments {
                 "Name one node, or write a plan: apply keeps to maxUnavailable.",
             ),
         ];
-        refused.into_iter().find(|(given, ..)| *given).map(|(_, reason, remedy)| Failure::invalid(reason, remedy))
+        refused
+            .into_iter()
+            .find(|(given, ..)| *given)
+            .map(|(_, reason, remedy)| Failure::invalid(reason, remedy))
     }
 }
 
@@ -99,19 +108,36 @@ pub fn limit_waits(spec: &mut Spec, timeout: Option<Duration>) {
 
 pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report, Stop> {
     arguments.refusal().map_or(Ok(()), Err)?;
-    let Arguments { node, consent, timeout, settings, .. } = arguments;
+    let Arguments {
+        node,
+        consent,
+        timeout,
+        settings,
+        ..
+    } = arguments;
     let node = node.unwrap_or_default();
     let mut plan = files::plan(invocation, settings.plan.as_deref(), settings.host)?;
     session::need_hosts(invocation, &plan)?;
     consent.check_possible()?;
     let drain = &mut plan.spec.drain;
     drain.evict_unmanaged_pods = arguments.force.unwrap_or(drain.evict_unmanaged_pods);
-    drain.delete_empty_dir_data = arguments.delete_emptydir_data.unwrap_or(drain.delete_empty_dir_data);
-    drain.grace_period_seconds =
-        arguments.grace_period.map_or(drain.grace_period_seconds, |seconds| seconds.try_into().ok());
+    drain.delete_empty_dir_data = arguments
+        .delete_emptydir_data
+        .unwrap_or(drain.delete_empty_dir_data);
+    drain.grace_period_seconds = arguments
+        .grace_period
+        .map_or(drain.grace_period_seconds, |seconds| {
+            seconds.try_into().ok()
+        });
     limit_waits(&mut plan.spec, timeout);
 
-    let context = hold::open(invocation, plan, std::slice::from_ref(&node), !consent.dry_run).await?;
+    let context = hold::open(
+        invocation,
+        plan,
+        std::slice::from_ref(&node),
+        !consent.dry_run,
+    )
+    .await?;
     // On a held node, whatever is in the way is waited for, so that stuck volumes keep their anchors.
     let inspect = |scene: &Scene| {
         if scene.node.is_held() && scene.inventory.is_some() {
@@ -120,10 +146,25 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
             inspect::for_drain(scene, &context.plan.spec)
         }
     };
-    let errand = Errand { node: &node, goal: Goal::Drain, consent: &consent, limit: timeout, inspect: &inspect };
+    let errand = Errand {
+        node: &node,
+        goal: Goal::Drain,
+        consent: &consent,
+        limit: timeout,
+        inspect: &inspect,
+    };
     let (ending, mut warnings) = errand.run(invocation, &context).await?;
     // The rest of what the inspection warned of is over once the node is clean.
     warnings.retain(|finding| !ending.succeeded || finding.rule == Rule::RestartPending);
-    let done = format!("Node {node} is clean, and stays fenced until: unmoor release {}", quote(&node));
-    Ok(hold::conclude(invocation, vec![ending], warnings, None, done))
+    let done = format!(
+        "Node {node} is clean, and stays fenced until: unmoor release {}",
+        quote(&node)
+    );
+    Ok(hold::conclude(
+        invocation,
+        vec![ending],
+        warnings,
+        None,
+        done,
+    ))
 }

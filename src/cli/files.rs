@@ -26,21 +26,31 @@ fn read(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
     } else {
         File::open(path).map(|file| Box::new(file) as Box<dyn Read>)
     };
-    source.and_then(|source| source.take(limit as u64 + 1).read_to_end(&mut bytes)).map_err(|error| {
-        Failure::invalid(
-            format!("cannot read {}: {error}", path.display()),
-            "Check the path. A lone - reads standard input.",
-        )
-    })?;
+    source
+        .and_then(|source| source.take(limit as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| {
+            Failure::invalid(
+                format!("cannot read {}: {error}", path.display()),
+                "Check the path. A lone - reads standard input.",
+            )
+        })?;
     Ok(bytes)
 }
 
 /// The plan at `path`, or a default one, with the host flags applied.
-pub fn plan(invocation: &Invocation, path: Option<&Path>, host: HostOptions) -> Result<Plan, Failure> {
+pub fn plan(
+    invocation: &Invocation,
+    path: Option<&Path>,
+    host: HostOptions,
+) -> Result<Plan, Failure> {
     let (mut plan, mut via_is_stated) = (Plan::default(), false);
     if let Some(path) = path {
         let bytes = read(path, plan::MAX_BYTES)?;
-        let name = if path == "-" { "stdin".into() } else { path.display().to_string() };
+        let name = if path == "-" {
+            "stdin".into()
+        } else {
+            path.display().to_string()
+        };
         let line = |keys: &[&str]| plan::line_of(&bytes, keys).unwrap_or(1);
         let _ = invocation.source.set(PlanSource {
             path: name.clone(),
@@ -65,12 +75,18 @@ struct SnapshotFile<T> {
 pub fn snapshot(path: &Path) -> Result<Snapshot, Failure> {
     let invalid = |problem: String| {
         Failure::invalid(
-            format!("{} is no snapshot that this unmoor can read: {problem}", path.display()),
+            format!(
+                "{} is no snapshot that this unmoor can read: {problem}",
+                path.display()
+            ),
             "Save one with: unmoor snapshot FILE",
         )
     };
     let too_large = || invalid("it is over 2 GiB".into());
-    if path.metadata().is_ok_and(|file| file.len() > MAX_SNAPSHOT_BYTES as u64) {
+    if path
+        .metadata()
+        .is_ok_and(|file| file.len() > MAX_SNAPSHOT_BYTES as u64)
+    {
         return Err(too_large());
     }
     let bytes = read(path, MAX_SNAPSHOT_BYTES)?;
@@ -78,32 +94,52 @@ pub fn snapshot(path: &Path) -> Result<Snapshot, Failure> {
         return Err(too_large());
     }
     // PowerShell writes UTF-16, or UTF-8 with a byte order mark.
-    let (encoding, mark) = encoding_rs::Encoding::for_bom(&bytes).unwrap_or((encoding_rs::UTF_8, 0));
+    let (encoding, mark) =
+        encoding_rs::Encoding::for_bom(&bytes).unwrap_or((encoding_rs::UTF_8, 0));
     let (text, _) = encoding.decode_without_bom_handling(&bytes[mark..]);
     let head: SnapshotFile<serde::de::IgnoredAny> =
         serde_json::from_str(&text).map_err(|error| invalid(error.to_string()))?;
     if (head.api_version.as_str(), head.kind.as_str()) != (API_VERSION, SNAPSHOT_KIND) {
-        return Err(invalid(format!("it is {} {}, not {API_VERSION} {SNAPSHOT_KIND}", head.api_version, head.kind)));
+        return Err(invalid(format!(
+            "it is {} {}, not {API_VERSION} {SNAPSHOT_KIND}",
+            head.api_version, head.kind
+        )));
     }
-    Ok(serde_json::from_str::<SnapshotFile<Snapshot>>(&text).map_err(|error| invalid(error.to_string()))?.snapshot)
+    Ok(serde_json::from_str::<SnapshotFile<Snapshot>>(&text)
+        .map_err(|error| invalid(error.to_string()))?
+        .snapshot)
 }
 
 pub fn save_snapshot(path: &Path, snapshot: &Snapshot) -> Result<(), Failure> {
-    let file = SnapshotFile { api_version: API_VERSION.into(), kind: SNAPSHOT_KIND.into(), snapshot };
-    write(path, &serde_json::to_vec(&file).map_err(|error| Failure::unknown(error.to_string(), ""))?)
+    let file = SnapshotFile {
+        api_version: API_VERSION.into(),
+        kind: SNAPSHOT_KIND.into(),
+        snapshot,
+    };
+    write(
+        path,
+        &serde_json::to_vec(&file).map_err(|error| Failure::unknown(error.to_string(), ""))?,
+    )
 }
 
 /// Fails early if [`write`] would.
 pub fn check_writable(path: &Path) -> Result<(), Failure> {
     if path == "-" {
-        return Err(Failure::invalid("cannot write to -, since standard output carries the result", "Name a file."));
+        return Err(Failure::invalid(
+            "cannot write to -, since standard output carries the result",
+            "Name a file.",
+        ));
     }
-    draft(path).map(drop).map_err(|error| unwritable(path, &error))
+    draft(path)
+        .map(drop)
+        .map_err(|error| unwritable(path, &error))
 }
 
 pub fn write(path: &Path, content: &[u8]) -> Result<(), Failure> {
     let written = draft(path).and_then(|draft| match draft {
-        Some(mut draft) => draft.write_all(content).and_then(|()| Ok(draft.persist(path).map(drop)?)),
+        Some(mut draft) => draft
+            .write_all(content)
+            .and_then(|()| Ok(draft.persist(path).map(drop)?)),
         None => std::fs::write(path, content),
     });
     written.map_err(|error| unwritable(path, &error))
@@ -115,16 +151,22 @@ fn draft(path: &Path) -> io::Result<Option<tempfile::NamedTempFile>> {
         Ok(_) if path.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
         Ok(existing) if !existing.is_file() => Ok(None),
         _ => tempfile::Builder::new()
-            .make_in(path.parent().filter(|parent| *parent != "").unwrap_or(Path::new(".")), |draft| {
-                File::create_new(draft)
-            })
+            .make_in(
+                path.parent()
+                    .filter(|parent| *parent != "")
+                    .unwrap_or(Path::new(".")),
+                |draft| File::create_new(draft),
+            )
             .map(Some),
     }
 }
 
 fn unwritable(path: &Path, error: &io::Error) -> Failure {
-    let why =
-        if error.kind() == io::ErrorKind::NotFound { "no such directory".into() } else { error.kind().to_string() };
+    let why = if error.kind() == io::ErrorKind::NotFound {
+        "no such directory".into()
+    } else {
+        error.kind().to_string()
+    };
     Failure::invalid(
         format!("cannot write {}: {why}", path.display()),
         "Name a file in a directory that exists and is writable.",
@@ -132,7 +174,10 @@ fn unwritable(path: &Path, error: &io::Error) -> Failure {
 }
 
 pub fn to_stdout(text: &str) -> ExitCode {
-    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
+    match io::stdout()
+        .write_all(text.as_bytes())
+        .and_then(|()| io::stdout().flush())
+    {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             let _ = writeln!(io::stderr(), "error: cannot write the output: {error}");
             Outcome::Unknown.exit_status().into()

@@ -20,17 +20,32 @@ use crate::runner::turn::{Ending, Turn};
 use crate::runner::{Context, preflight, survey};
 
 /// Connects to act on `names`, or on any node if there are none.
-pub async fn open(invocation: &Invocation, plan: Plan, names: &[String], acts: bool) -> Result<Context, Stop> {
-    let scope = if let [only] = names { Scope::Node(only) } else { Scope::Everything };
+pub async fn open(
+    invocation: &Invocation,
+    plan: Plan,
+    names: &[String],
+    acts: bool,
+) -> Result<Context, Stop> {
+    let scope = if let [only] = names {
+        Scope::Node(only)
+    } else {
+        Scope::Everything
+    };
     let mut context = session::open(invocation, plan, scope).await?;
-    let names = context.mirror.read(|cluster| session::named_nodes(cluster, names))?;
-    if let Some(wrong) = context.mirror.read(|cluster| fleet::wrong_cluster(cluster, &context.plan.spec)) {
+    let names = context
+        .mirror
+        .read(|cluster| session::named_nodes(cluster, names))?;
+    if let Some(wrong) = context
+        .mirror
+        .read(|cluster| fleet::wrong_cluster(cluster, &context.plan.spec))
+    {
         return Err(session::refused(invocation, vec![wrong]).into());
     }
     let missing = preflight::permissions(&context, Work::Drain).await?;
     if !missing.is_empty() {
         let mut report = session::refused(invocation, missing);
-        let is_held = |name: &String| acts && context.mirror.node(name).is_some_and(|node| node.is_held());
+        let is_held =
+            |name: &String| acts && context.mirror.node(name).is_some_and(|node| node.is_held());
         let held: Vec<String> = names.into_iter().filter(is_held).collect();
         if !held.is_empty() {
             (report.outcome, report.summary) = (Outcome::Held, still_holding(&held));
@@ -39,9 +54,19 @@ pub async fn open(invocation: &Invocation, plan: Plan, names: &[String], acts: b
     }
     context.mirror.watch();
     // A node that a plan holds is left alone for as long as that plan runs.
-    if acts && names.iter().any(|name| context.mirror.node(name).is_some_and(|node| node.run().is_some())) {
+    if acts
+        && names.iter().any(|name| {
+            context
+                .mirror
+                .node(name)
+                .is_some_and(|node| node.run().is_some())
+        })
+    {
         let waiting = |holder: &str| context.note_lease_wait(holder);
-        context.signals.unless_stopped(lease::until_free(&context.api, waiting)).await??;
+        context
+            .signals
+            .unless_stopped(lease::until_free(&context.api, waiting))
+            .await??;
     }
     context.acts = acts;
     Ok(context)
@@ -59,13 +84,23 @@ pub struct Errand<'a> {
 
 impl Errand<'_> {
     /// The turn's ending, with the inspection's findings.
-    pub async fn run(&self, invocation: &Invocation, context: &Context) -> Result<(Ending, Vec<Finding>), Stop> {
+    pub async fn run(
+        &self,
+        invocation: &Invocation,
+        context: &Context,
+    ) -> Result<(Ending, Vec<Finding>), Stop> {
         let mut links = vec![Link::new(self.node)];
         let cleared = self.clear(invocation, context, &mut links).await;
         match (cleared, context.mirror.node(self.node)) {
             (Ok(report), Some(node)) if report.outcome == Outcome::Ok && !self.consent.dry_run => {
                 let link = links.swap_remove(0);
-                Ok((Turn::new(context, self.goal, node, link).within(self.limit).run().await, report.findings))
+                Ok((
+                    Turn::new(context, self.goal, node, link)
+                        .within(self.limit)
+                        .run()
+                        .await,
+                    report.findings,
+                ))
             }
             (cleared, _) => {
                 survey::close(context, &mut links).await;
@@ -74,7 +109,12 @@ impl Errand<'_> {
         }
     }
 
-    async fn clear(&self, invocation: &Invocation, context: &Context, links: &mut [Link]) -> Result<Report, Failure> {
+    async fn clear(
+        &self,
+        invocation: &Invocation,
+        context: &Context,
+        links: &mut [Link],
+    ) -> Result<Report, Failure> {
         let (mirror, plan) = (&context.mirror, &context.plan);
         let judge = |links: &[Link]| {
             mirror.read(|cluster| {
@@ -83,22 +123,38 @@ impl Errand<'_> {
                     engine::foreign_hold(self.goal, plan, scene.node)
                         .map_or_else(|| (self.inspect)(&scene), |hold| vec![hold])
                 };
-                fleet::scenes(cluster, &sights, Timestamp::now()).flat_map(inspect).collect()
+                fleet::scenes(cluster, &sights, Timestamp::now())
+                    .flat_map(inspect)
+                    .collect()
             })
         };
-        let (findings, refused) =
-            tokio::join!(survey::judged(context, links, judge), preflight::fences(context, [self.node].into_iter()));
+        let (findings, refused) = tokio::join!(
+            survey::judged(context, links, judge),
+            preflight::fences(context, [self.node].into_iter())
+        );
         let findings = [findings?, refused?].concat();
         let sights = session::sights(links);
         let nodes: Vec<NodeReport> = mirror.read(|cluster| {
             let describe = |scene: Scene| {
-                let preview = scene.inventory.is_some().then(|| preview::of(self.goal, &plan.spec, &scene, &findings));
-                NodeReport { inspected: scene.inventory.is_some(), preview, ..scene.node.into() }
+                let preview = scene
+                    .inventory
+                    .is_some()
+                    .then(|| preview::of(self.goal, &plan.spec, &scene, &findings));
+                NodeReport {
+                    inspected: scene.inventory.is_some(),
+                    preview,
+                    ..scene.node.into()
+                }
             };
-            fleet::scenes(cluster, &sights, Timestamp::now()).map(describe).collect()
+            fleet::scenes(cluster, &sights, Timestamp::now())
+                .map(describe)
+                .collect()
         });
         if nodes.is_empty() {
-            return Err(Failure::unknown(format!("node {} was deleted while it was looked at", self.node), ""));
+            return Err(Failure::unknown(
+                format!("node {} was deleted while it was looked at", self.node),
+                "",
+            ));
         }
         let mut report = session::judged(
             invocation,
@@ -113,7 +169,11 @@ impl Errand<'_> {
         if report.outcome == Outcome::Ok {
             let question = format!(
                 "{} node {} of {}?",
-                if self.goal == Goal::Drain { "Drain" } else { "Repair" },
+                if self.goal == Goal::Drain {
+                    "Drain"
+                } else {
+                    "Repair"
+                },
                 self.node,
                 context.api.server()
             );

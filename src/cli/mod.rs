@@ -74,16 +74,24 @@ pub fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return usage_error(&error),
     };
-    let (format, fail_on, html) = (cli.output, cli.command.fail_on(), cli.command.html_report().cloned());
+    let (format, fail_on, html) = (
+        cli.output,
+        cli.command.fail_on(),
+        cli.command.html_report().cloned(),
+    );
     let invocation = Invocation {
         name: cli.command.name(),
         connection: cli.cluster.into(),
         events: Events::new(format),
         source: Default::default(),
     };
-    let ended = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+    let ended = match tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+    {
         Ok(runtime) => {
-            let ended = tokio::task::LocalSet::new().block_on(&runtime, dispatch(cli.command, &invocation));
+            let ended =
+                tokio::task::LocalSet::new().block_on(&runtime, dispatch(cli.command, &invocation));
             // An unanswered prompt still waits for its line.
             runtime.shutdown_background();
             ended
@@ -98,9 +106,15 @@ pub fn main() -> ExitCode {
     };
     // A mistyped plan must not replace the report of the last real run.
     if let Some(path) = html.filter(|_| report.outcome != Outcome::Invalid)
-        && let Err(failure) = files::write(&path, output::html(&report, &invocation.events.history()).as_bytes())
+        && let Err(failure) = files::write(
+            &path,
+            output::html(&report, &invocation.events.history()).as_bytes(),
+        )
     {
-        report.summary = format!("{} The HTML report was not saved: {failure}.", report.summary);
+        report.summary = format!(
+            "{} The HTML report was not saved: {failure}.",
+            report.summary
+        );
     }
     finish(&report, format, invocation.source.get(), fail_on)
 }
@@ -123,15 +137,26 @@ async fn dispatch(command: Command, invocation: &Invocation) -> Result<Output, S
 
 fn failed(command: &'static str, failure: Failure) -> Report {
     // The only failure that blocks is a refused list, which a pipeline should see under its rule.
-    let refused = (failure.outcome == Outcome::Blocked)
-        .then(|| Finding::blocker(Rule::MissingPermission, &failure.message).remedy(&failure.remedy));
-    Report { findings: refused.into_iter().collect(), ..Report::failed(command, failure) }
+    let refused = (failure.outcome == Outcome::Blocked).then(|| {
+        Finding::blocker(Rule::MissingPermission, &failure.message).remedy(&failure.remedy)
+    });
+    Report {
+        findings: refused.into_iter().collect(),
+        ..Report::failed(command, failure)
+    }
 }
 
-fn finish(report: &Report, format: Format, source: Option<&PlanSource>, fail_on: Severity) -> ExitCode {
+fn finish(
+    report: &Report,
+    format: Format,
+    source: Option<&PlanSource>,
+    fail_on: Severity,
+) -> ExitCode {
     match output::print(report, format, source, fail_on) {
         // A gate whose result was lost has not passed.
-        Err(error) if report.outcome == Outcome::Ok && error.kind() != std::io::ErrorKind::BrokenPipe => {
+        Err(error)
+            if report.outcome == Outcome::Ok && error.kind() != std::io::ErrorKind::BrokenPipe =>
+        {
             Outcome::Unknown
         }
         _ => report.outcome,
@@ -142,23 +167,46 @@ fn finish(report: &Report, format: Format, source: Option<&PlanSource>, fail_on:
 
 /// A pipeline that asked for JSON gets its envelope even for bad usage.
 fn usage_error(error: &clap::Error) -> ExitCode {
-    let words: Vec<String> = std::env::args_os().map(OsString::into_string).map(Result::unwrap_or_default).collect();
-    let asked = words.iter().enumerate().find_map(|(at, word)| match word.as_str() {
-        "-o" | "--output" => words.get(at + 1).map(String::as_str),
-        _ => ["--output=", "-o=", "-o"].iter().find_map(|prefix| word.strip_prefix(prefix)),
-    });
+    let words: Vec<String> = std::env::args_os()
+        .map(OsString::into_string)
+        .map(Result::unwrap_or_default)
+        .collect();
+    let asked = words
+        .iter()
+        .enumerate()
+        .find_map(|(at, word)| match word.as_str() {
+            "-o" | "--output" => words.get(at + 1).map(String::as_str),
+            _ => ["--output=", "-o=", "-o"]
+                .iter()
+                .find_map(|prefix| word.strip_prefix(prefix)),
+        });
     match asked
         .and_then(|name| Format::from_str(name, false).ok())
         .filter(|&format| format != Format::Text && error.use_stderr())
     {
         Some(format) => {
-            let failure =
-                Failure::invalid(error.render().to_string().trim_start_matches("error: ").trim(), "See unmoor --help.");
-            finish(&Report::failed("usage", failure), format, None, Severity::Blocker)
+            let failure = Failure::invalid(
+                error
+                    .render()
+                    .to_string()
+                    .trim_start_matches("error: ")
+                    .trim(),
+                "See unmoor --help.",
+            );
+            finish(
+                &Report::failed("usage", failure),
+                format,
+                None,
+                Severity::Blocker,
+            )
         }
         None => {
             let _ = error.print();
-            ExitCode::from(if error.use_stderr() { Outcome::Invalid.exit_status() } else { 0 })
+            ExitCode::from(if error.use_stderr() {
+                Outcome::Invalid.exit_status()
+            } else {
+                0
+            })
         }
     }
 }

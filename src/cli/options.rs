@@ -29,14 +29,33 @@ pub struct ClusterOptions {
     #[arg(long = "as", global = true, value_name = "USER")]
     impersonate: Option<String>,
     /// A group to impersonate; may be repeated
-    #[arg(long = "as-group", global = true, value_name = "GROUP", requires = "impersonate")]
+    #[arg(
+        long = "as-group",
+        global = true,
+        value_name = "GROUP",
+        requires = "impersonate"
+    )]
     impersonate_groups: Vec<String>,
 }
 
 impl From<ClusterOptions> for Connection {
     fn from(options: ClusterOptions) -> Self {
-        let ClusterOptions { kubeconfig, context, cluster, user, impersonate, impersonate_groups } = options;
-        Self { kubeconfig, context, cluster, user, impersonate, impersonate_groups }
+        let ClusterOptions {
+            kubeconfig,
+            context,
+            cluster,
+            user,
+            impersonate,
+            impersonate_groups,
+        } = options;
+        Self {
+            kubeconfig,
+            context,
+            cluster,
+            user,
+            impersonate,
+            impersonate_groups,
+        }
     }
 }
 
@@ -76,14 +95,19 @@ pub struct HostOptions {
 impl HostOptions {
     /// `via_is_stated`: the plan has a `host.via` of its own.
     pub fn apply_to(self, host: &mut HostAccess, via_is_stated: bool) -> Result<(), Failure> {
-        let mentions_ssh =
-            self.ssh_user.is_some() || self.ssh_sudo || self.ssh_address.is_some() || !self.ssh_option.is_empty();
+        let mentions_ssh = self.ssh_user.is_some()
+            || self.ssh_sudo
+            || self.ssh_address.is_some()
+            || !self.ssh_option.is_empty();
         if mentions_ssh && !via_is_stated {
             host.via = Via::Ssh;
         }
-        let invalid = |message: String| Failure::invalid(message, "See the flags under \"Reaching hosts\" in --help.");
+        let invalid = |message: String| {
+            Failure::invalid(message, "See the flags under \"Reaching hosts\" in --help.")
+        };
         if let Some(line) = self.host_command {
-            host.command = shlex::split(&line).ok_or_else(|| invalid("--host-command has an unclosed quote".into()))?;
+            host.command = shlex::split(&line)
+                .ok_or_else(|| invalid("--host-command has an unclosed quote".into()))?;
             host.via = Via::Command;
         }
         host.via = self.via.unwrap_or(host.via);
@@ -139,8 +163,18 @@ pub struct Consent {
 
 /// kubectl takes `node/NAME` too.
 pub fn node_name(text: &str) -> Result<String, String> {
-    let name = ["node/", "nodes/", "no/"].iter().find_map(|prefix| text.strip_prefix(prefix)).unwrap_or(text);
-    let is_name =
-        !name.is_empty() && name.len() <= 253 && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
-    if is_name { Ok(name.to_owned()) } else { Err("a node's name has only letters, digits, dots and dashes".into()) }
+    let name = ["node/", "nodes/", "no/"]
+        .iter()
+        .find_map(|prefix| text.strip_prefix(prefix))
+        .unwrap_or(text);
+    let is_name = !name.is_empty()
+        && name.len() <= 253
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
+    if is_name {
+        Ok(name.to_owned())
+    } else {
+        Err("a node's name has only letters, digits, dots and dashes".into())
+    }
 }

@@ -43,7 +43,9 @@ pub fn run(what: What) -> Result<String, Failure> {
             options.apply_to(&mut host, false)?;
             permissions::rbac(&host)
         }
-        What::Scripts => SCRIPTS.map(|(name, script)| format!("# ==== {name} ====\n{script}")).join("\n"),
+        What::Scripts => SCRIPTS
+            .map(|(name, script)| format!("# ==== {name} ====\n{script}"))
+            .join("\n"),
         What::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "unmoor", &mut script);

@@ -32,29 +32,49 @@ pub struct Arguments {
 }
 
 pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report, Stop> {
-    let plan = files::plan(invocation, arguments.settings.plan.as_deref(), arguments.settings.host)?;
+    let plan = files::plan(
+        invocation,
+        arguments.settings.plan.as_deref(),
+        arguments.settings.host,
+    )?;
     let context = hold::open(invocation, plan, arguments.node.as_slice(), true).await?;
     let nodes: Vec<Node> = context.mirror.read(|cluster| {
-        let has_ours = |node: &Node| node.is_held() || cluster.pods_on(&node.name).any(|pod| pod.role().is_some());
+        let has_ours = |node: &Node| {
+            node.is_held() || cluster.pods_on(&node.name).any(|pod| pod.role().is_some())
+        };
         cluster
             .nodes
             .values()
-            .filter(|node| arguments.node.as_ref().map_or_else(|| has_ours(node), |name| *name == node.name))
+            .filter(|node| {
+                arguments
+                    .node
+                    .as_ref()
+                    .map_or_else(|| has_ours(node), |name| *name == node.name)
+            })
             .cloned()
             .collect()
     });
-    let goal = Goal::Release { abandon: arguments.abandon };
+    let goal = Goal::Release {
+        abandon: arguments.abandon,
+    };
     let turn = |node: Node| {
         let link = Link::new(&node.name);
         Turn::new(&context, goal, node, link).run()
     };
-    let endings: Vec<Ending> = stream::iter(nodes).map(turn).buffered(NODES_AT_ONCE).collect().await;
+    let endings: Vec<Ending> = stream::iter(nodes)
+        .map(turn)
+        .buffered(NODES_AT_ONCE)
+        .collect()
+        .await;
     let released: Vec<&String> = endings
         .iter()
         .filter(|ending| ending.report.state.as_deref() == Some(RELEASED))
         .map(|ending| &ending.report.name)
         .collect();
-    let done =
-        if released.is_empty() { "Nothing was held.".into() } else { format!("Released {}.", some_of(released)) };
+    let done = if released.is_empty() {
+        "Nothing was held.".into()
+    } else {
+        format!("Released {}.", some_of(released))
+    };
     Ok(hold::conclude(invocation, endings, Vec::new(), None, done))
 }

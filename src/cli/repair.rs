@@ -39,7 +39,13 @@ pub struct Arguments {
 }
 
 pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report, Stop> {
-    let Arguments { node, timeout, consent, settings, .. } = arguments;
+    let Arguments {
+        node,
+        timeout,
+        consent,
+        settings,
+        ..
+    } = arguments;
     let mut plan = files::plan(invocation, settings.plan.as_deref(), settings.host)?;
     session::need_hosts(invocation, &plan)?;
     consent.check_possible()?;
@@ -48,21 +54,59 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
     drain::limit_waits(&mut plan.spec, timeout);
     let names = std::slice::from_ref(&node);
     let context = hold::open(invocation, plan, names, !consent.dry_run).await?;
-    let record = context.mirror.node(&node).and_then(|node| node.record().ok().flatten());
+    let record = context
+        .mirror
+        .node(&node)
+        .and_then(|node| node.record().ok().flatten());
     let keep_hold = record.is_some_and(|record| record.phase < Phase::Release && !record.repairing);
-    let goal = Goal::Repair { force_delete: arguments.force_delete_stuck_pods, keep_hold };
+    let goal = Goal::Repair {
+        force_delete: arguments.force_delete_stuck_pods,
+        keep_hold,
+    };
     // Damage is what a repair is for, so beforehand only missing evidence blocks.
     let soften = |finding: Finding| match finding.rule {
         Rule::HostUnreachable => finding,
-        _ => Finding { severity: finding.severity.max(Severity::Warning), ..finding },
+        _ => Finding {
+            severity: finding.severity.max(Severity::Warning),
+            ..finding
+        },
     };
-    let inspect = |scene: &Scene| damage::find(scene).into_iter().map(|damage| soften(damage.finding)).collect();
-    let errand = Errand { node: &node, goal, consent: &consent, limit: timeout, inspect: &inspect };
+    let inspect = |scene: &Scene| {
+        damage::find(scene)
+            .into_iter()
+            .map(|damage| soften(damage.finding))
+            .collect()
+    };
+    let errand = Errand {
+        node: &node,
+        goal,
+        consent: &consent,
+        limit: timeout,
+        inspect: &inspect,
+    };
     let (ending, _) = errand.run(invocation, &context).await?;
-    let remaining = if ending.succeeded { scan::live(&context, names).await?.1 } else { Vec::new() };
-    let done = match ending.findings.iter().filter(|finding| finding.rule == Rule::Mended).count() {
-        0 => format!("Node {node} has no damage."),
-        mends => format!("Node {node} has no damage left, after {}.", count(mends, "mend")),
+    let remaining = if ending.succeeded {
+        scan::live(&context, names).await?.1
+    } else {
+        Vec::new()
     };
-    Ok(hold::conclude(invocation, vec![ending], remaining, None, done))
+    let done = match ending
+        .findings
+        .iter()
+        .filter(|finding| finding.rule == Rule::Mended)
+        .count()
+    {
+        0 => format!("Node {node} has no damage."),
+        mends => format!(
+            "Node {node} has no damage left, after {}.",
+            count(mends, "mend")
+        ),
+    };
+    Ok(hold::conclude(
+        invocation,
+        vec![ending],
+        remaining,
+        None,
+        done,
+    ))
 }

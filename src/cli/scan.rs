@@ -28,7 +28,11 @@ pub struct Arguments {
 }
 
 pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report, Failure> {
-    let plan = files::plan(invocation, arguments.settings.plan.as_deref(), arguments.settings.host)?;
+    let plan = files::plan(
+        invocation,
+        arguments.settings.plan.as_deref(),
+        arguments.settings.host,
+    )?;
     let (nodes, mut findings) = if let Some(path) = &arguments.gate.snapshot {
         let snapshot = files::snapshot(path)?;
         let names = session::named_nodes(&snapshot.cluster, &arguments.nodes)?;
@@ -38,27 +42,55 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
             fleet::scan(&snapshot.cluster, &sights, &plan.spec, snapshot.taken),
         )
     } else {
-        let scope = if let [only] = &arguments.nodes[..] { Scope::Node(only) } else { Scope::Everything };
+        let scope = if let [only] = &arguments.nodes[..] {
+            Scope::Node(only)
+        } else {
+            Scope::Everything
+        };
         let context = session::open(invocation, plan, scope).await?;
         let (links, findings) = live(&context, &arguments.nodes).await?;
-        (context.mirror.read(|cluster| session::node_reports(cluster, &session::sights(&links))), findings)
+        (
+            context
+                .mirror
+                .read(|cluster| session::node_reports(cluster, &session::sights(&links))),
+            findings,
+        )
     };
     // No plan chooses the nodes here, so a mixed cluster could otherwise never pass.
-    let is_unasked = |finding: &&mut Finding| finding.rule == Rule::UnsupportedNode && arguments.nodes.is_empty();
+    let is_unasked = |finding: &&mut Finding| {
+        finding.rule == Rule::UnsupportedNode && arguments.nodes.is_empty()
+    };
     for finding in findings.iter_mut().filter(is_unasked) {
-        (finding.severity, finding.remedy) = (Severity::Warning, "Check that node by other means.".into());
+        (finding.severity, finding.remedy) =
+            (Severity::Warning, "Check that node by other means.".into());
     }
     let seen = nodes.iter().filter(|node| node.inspected).count();
     let clean = match nodes.len() - seen {
         0 => format!("No damage on {}.", count(seen, "node")),
-        unseen => format!("No damage in the API. {} not looked at.", count(unseen, "host")),
+        unseen => format!(
+            "No damage in the API. {} not looked at.",
+            count(unseen, "host")
+        ),
     };
-    Ok(session::judged(invocation, nodes, findings, arguments.gate.fail_on, clean))
+    Ok(session::judged(
+        invocation,
+        nodes,
+        findings,
+        arguments.gate.fail_on,
+        clean,
+    ))
 }
 
 /// Scans the named nodes, or all, and returns their closed links with the findings.
-pub async fn live(context: &Context, names: &[String]) -> Result<(Vec<Link>, Vec<Finding>), Failure> {
-    let mut links = session::links(&context.mirror.read(|cluster| session::named_nodes(cluster, names))?);
+pub async fn live(
+    context: &Context,
+    names: &[String],
+) -> Result<(Vec<Link>, Vec<Finding>), Failure> {
+    let mut links = session::links(
+        &context
+            .mirror
+            .read(|cluster| session::named_nodes(cluster, names))?,
+    );
     if context.plan.spec.host.via == Via::Pod {
         let missing = preflight::permissions(context, Work::Read).await?;
         if !missing.is_empty() {
@@ -66,9 +98,14 @@ pub async fn live(context: &Context, names: &[String]) -> Result<(Vec<Link>, Vec
         }
     }
     let judge = |links: &[Link]| {
-        context
-            .mirror
-            .read(|cluster| fleet::scan(cluster, &session::sights(links), &context.plan.spec, Timestamp::now()))
+        context.mirror.read(|cluster| {
+            fleet::scan(
+                cluster,
+                &session::sights(links),
+                &context.plan.spec,
+                Timestamp::now(),
+            )
+        })
     };
     let findings = survey::judged(context, &mut links, judge).await;
     survey::close(context, &mut links).await;

@@ -19,11 +19,23 @@ use crate::runner::Context;
 use crate::runner::link::Link;
 use crate::runner::signals::Signals;
 
-pub async fn open(invocation: &Invocation, plan: Plan, scope: Scope<'_>) -> Result<Context, Failure> {
+pub async fn open(
+    invocation: &Invocation,
+    plan: Plan,
+    scope: Scope<'_>,
+) -> Result<Context, Failure> {
     let signals = Signals::listen()?;
     let api = cluster::connect(&invocation.connection).await?;
     let mirror = signals.unless_stopped(Mirror::load(&api, scope)).await??;
-    Ok(Context { api, mirror, plan, events: invocation.events.clone(), signals, lock: None, acts: false })
+    Ok(Context {
+        api,
+        mirror,
+        plan,
+        events: invocation.events.clone(),
+        signals,
+        lock: None,
+        acts: false,
+    })
 }
 
 pub fn need_hosts(invocation: &Invocation, plan: &Plan) -> Result<(), Failure> {
@@ -31,7 +43,10 @@ pub fn need_hosts(invocation: &Invocation, plan: &Plan) -> Result<(), Failure> {
         return Ok(());
     }
     Err(Failure::invalid(
-        format!("{} needs evidence from the host, and via is none", invocation.name),
+        format!(
+            "{} needs evidence from the host, and via is none",
+            invocation.name
+        ),
         "Use --via pod, ssh, command or local.",
     ))
 }
@@ -39,19 +54,32 @@ pub fn need_hosts(invocation: &Invocation, plan: &Plan) -> Result<(), Failure> {
 /// The named nodes, each once; all nodes if none is named.
 pub fn named_nodes(cluster: &Cluster, names: &[String]) -> Result<Vec<String>, Failure> {
     if let Some(unknown) = names.iter().find(|name| !cluster.nodes.contains_key(*name)) {
-        let closest = cluster.nodes.keys().min_by_key(|known| strsim::levenshtein(known, unknown));
+        let closest = cluster
+            .nodes
+            .keys()
+            .min_by_key(|known| strsim::levenshtein(known, unknown));
         let remedy = closest.map_or("The cluster has no nodes.".into(), |closest| {
             format!("Did you mean {closest}? kubectl get nodes lists them.")
         });
-        return Err(Failure::invalid(format!("there is no node {unknown}"), remedy));
+        return Err(Failure::invalid(
+            format!("there is no node {unknown}"),
+            remedy,
+        ));
     }
-    Ok(cluster.nodes.keys().filter(|name| names.is_empty() || names.contains(name)).cloned().collect())
+    Ok(cluster
+        .nodes
+        .keys()
+        .filter(|name| names.is_empty() || names.contains(name))
+        .cloned()
+        .collect())
 }
 
 /// The plan's nodes, and any other that it holds, in the order of their turns.
 pub fn planned_nodes(cluster: &Cluster, plan: &Plan) -> Result<Vec<String>, Failure> {
     named_nodes(cluster, &plan.spec.nodes.names)?;
-    let held_by_plan = |node: &&crate::model::node::Node| node.run().is_some_and(|run| run.plan == plan.metadata.name);
+    let held_by_plan = |node: &&crate::model::node::Node| {
+        node.run().is_some_and(|run| run.plan == plan.metadata.name)
+    };
     let mut names: Vec<String> = cluster
         .nodes
         .values()
@@ -73,12 +101,20 @@ pub fn links(names: &[String]) -> Vec<Link> {
 }
 
 pub fn sights(links: &[Link]) -> Vec<(&str, &Sight)> {
-    links.iter().map(|link| (link.node.as_str(), &link.sight)).collect()
+    links
+        .iter()
+        .map(|link| (link.node.as_str(), &link.sight))
+        .collect()
 }
 
 pub fn node_reports(cluster: &Cluster, sights: &Sights) -> Vec<NodeReport> {
     let scenes = fleet::scenes(cluster, sights, Timestamp::now());
-    scenes.map(|scene| NodeReport { inspected: scene.inventory.is_some(), ..scene.node.into() }).collect()
+    scenes
+        .map(|scene| NodeReport {
+            inspected: scene.inventory.is_some(),
+            ..scene.node.into()
+        })
+        .collect()
 }
 
 /// A report whose outcome follows from its findings. `clean` is the summary if they let it pass.
@@ -93,7 +129,11 @@ pub fn judged(
     findings.dedup();
     let outcome = Outcome::of(&findings, fail_on);
     let failing = |finding: &&Finding| finding.severity <= fail_on;
-    let mut rules: Vec<&str> = findings.iter().filter(failing).map(|finding| finding.rule.name()).collect();
+    let mut rules: Vec<&str> = findings
+        .iter()
+        .filter(failing)
+        .map(|finding| finding.rule.name())
+        .collect();
     rules.dedup();
     let summary = match outcome {
         Outcome::Ok => clean,
@@ -102,18 +142,31 @@ pub fn judged(
         }
         _ => "A host gave no evidence.".into(),
     };
-    Report { nodes, findings, ..Report::new(invocation.name, outcome, summary) }
+    Report {
+        nodes,
+        findings,
+        ..Report::new(invocation.name, outcome, summary)
+    }
 }
 
 /// The report of a command that was stopped before it looked at any node.
 pub fn refused(invocation: &Invocation, blockers: Vec<Finding>) -> Report {
-    judged(invocation, Vec::new(), blockers, Severity::Blocker, String::new())
+    judged(
+        invocation,
+        Vec::new(),
+        blockers,
+        Severity::Blocker,
+        String::new(),
+    )
 }
 
 impl Consent {
     /// Fails before anything is touched if nobody could be asked.
     pub fn check_possible(&self) -> Result<(), Failure> {
-        if self.yes || self.dry_run || (std::io::stdin().is_terminal() && std::io::stderr().is_terminal()) {
+        if self.yes
+            || self.dry_run
+            || (std::io::stdin().is_terminal() && std::io::stderr().is_terminal())
+        {
             return Ok(());
         }
         Err(Failure::invalid(
@@ -123,23 +176,47 @@ impl Consent {
     }
 
     /// Shows the preview and asks.
-    pub async fn obtain(&self, context: &Context, preview: &Report, question: &str) -> Result<(), Failure> {
+    pub async fn obtain(
+        &self,
+        context: &Context,
+        preview: &Report,
+        question: &str,
+    ) -> Result<(), Failure> {
         if self.yes {
             return Ok(());
         }
         let shown = output::render(
-            &Report { summary: "Nothing has been changed yet.".into(), ..preview.clone() },
+            &Report {
+                summary: "Nothing has been changed yet.".into(),
+                ..preview.clone()
+            },
             Format::Text,
             None,
             Severity::Blocker,
         )
         .unwrap_or_default();
-        context.events.suspend(|| drop(write!(anstream::stderr(), "{shown}\n{question} [y/N] ")));
-        let answer = tokio::task::spawn_blocking(|| std::io::stdin().lines().next().and_then(Result::ok));
-        let answer = context.signals.unless_stopped(answer).await.inspect_err(|_| _ = writeln!(std::io::stderr()))?;
-        match answer.ok().flatten().map(|line| line.trim().to_lowercase()).as_deref() {
+        context
+            .events
+            .suspend(|| drop(write!(anstream::stderr(), "{shown}\n{question} [y/N] ")));
+        let answer =
+            tokio::task::spawn_blocking(|| std::io::stdin().lines().next().and_then(Result::ok));
+        let answer = context
+            .signals
+            .unless_stopped(answer)
+            .await
+            .inspect_err(|_| _ = writeln!(std::io::stderr()))?;
+        match answer
+            .ok()
+            .flatten()
+            .map(|line| line.trim().to_lowercase())
+            .as_deref()
+        {
             Some("y" | "yes") => Ok(()),
-            _ => Err(Failure::new(Outcome::Interrupted, "not confirmed, so nothing was changed", "")),
+            _ => Err(Failure::new(
+                Outcome::Interrupted,
+                "not confirmed, so nothing was changed",
+                "",
+            )),
         }
     }
 }

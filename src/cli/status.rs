@@ -23,29 +23,49 @@ pub struct Arguments {
     settings: Settings,
 }
 
-pub async fn run(invocation: &Invocation, Arguments { settings }: Arguments) -> Result<Report, Failure> {
+pub async fn run(
+    invocation: &Invocation,
+    Arguments { settings }: Arguments,
+) -> Result<Report, Failure> {
     let has_plan = settings.plan.is_some();
-    let context =
-        session::open(invocation, files::plan(invocation, settings.plan.as_deref(), settings.host)?, Scope::Everything)
-            .await?;
+    let context = session::open(
+        invocation,
+        files::plan(invocation, settings.plan.as_deref(), settings.host)?,
+        Scope::Everything,
+    )
+    .await?;
     let (mirror, plan) = (&context.mirror, &context.plan);
     let names = mirror.read(|cluster| {
-        if has_plan { session::planned_nodes(cluster, plan) } else { session::named_nodes(cluster, &[]) }
+        if has_plan {
+            session::planned_nodes(cluster, plan)
+        } else {
+            session::named_nodes(cluster, &[])
+        }
     })?;
     let mut links = session::links(&names);
     // Step logs are on the host. A pod is not put on a node for them while its slots may be needed for the fence.
     let has_journal = |link: &&mut Link| {
-        let record = mirror.node(&link.node).and_then(|node| node.record().ok().flatten());
-        record.is_some_and(|record| record.run.is_some() && (record.change.is_some() || plan.spec.host.via != Via::Pod))
+        let record = mirror
+            .node(&link.node)
+            .and_then(|node| node.record().ok().flatten());
+        record.is_some_and(|record| {
+            record.run.is_some() && (record.change.is_some() || plan.spec.host.via != Via::Pod)
+        })
     };
     let looked = survey::look(&context, links.iter_mut().filter(has_journal).collect()).await;
     survey::close(&context, &mut links).await;
     looked?;
     let sights = session::sights(&links);
     let nodes: Vec<NodeReport> = mirror.read(|cluster| {
-        fleet::scenes(cluster, &sights, Timestamp::now()).map(|scene| describe(&scene, plan, has_plan)).collect()
+        fleet::scenes(cluster, &sights, Timestamp::now())
+            .map(|scene| describe(&scene, plan, has_plan))
+            .collect()
     });
-    let held: Vec<&String> = nodes.iter().filter(|node| node.held).map(|node| &node.name).collect();
+    let held: Vec<&String> = nodes
+        .iter()
+        .filter(|node| node.held)
+        .map(|node| &node.name)
+        .collect();
     let holding = if held.is_empty() {
         "No node is held.".into()
     } else {
@@ -59,18 +79,30 @@ pub async fn run(invocation: &Invocation, Arguments { settings }: Arguments) -> 
         Ok(None) => "No apply holds the lock.".into(),
         Err(error) => format!("The lock could not be read: {error}."),
     };
-    Ok(Report { nodes, ..Report::new(invocation.name, Outcome::Ok, format!("{holding} {running}")) })
+    Ok(Report {
+        nodes,
+        ..Report::new(invocation.name, Outcome::Ok, format!("{holding} {running}"))
+    })
 }
 
 fn describe(scene: &Scene, plan: &Plan, has_plan: bool) -> NodeReport {
-    let mut report = NodeReport { inspected: scene.inventory.is_some(), ..scene.node.into() };
+    let mut report = NodeReport {
+        inspected: scene.inventory.is_some(),
+        ..scene.node.into()
+    };
     let wanted = &plan.spec.target;
     let record = match scene.node.record() {
         Ok(Some(record)) => record,
-        Err(problem) => return NodeReport { state: Some(format!("its record cannot be read: {problem}")), ..report },
+        Err(problem) => {
+            return NodeReport {
+                state: Some(format!("its record cannot be read: {problem}")),
+                ..report
+            };
+        }
         Ok(None) => {
             // Gates, and whether a plan with no target is done, show only on the host.
-            let by_version = has_plan && wanted.kubelet_version.is_some() && wanted.feature_gates.is_empty();
+            let by_version =
+                has_plan && wanted.kubelet_version.is_some() && wanted.feature_gates.is_empty();
             let state = if !by_version {
                 "not held"
             } else if target::is_reached(scene, wanted) {
@@ -78,15 +110,31 @@ fn describe(scene: &Scene, plan: &Plan, has_plan: bool) -> NodeReport {
             } else {
                 "to do"
             };
-            return NodeReport { state: Some(state.into()), ..report };
+            return NodeReport {
+                state: Some(state.into()),
+                ..report
+            };
         }
     };
-    let holder =
-        record.run.as_ref().map_or("held by drain or repair".into(), |run| format!("held by plan {}", run.plan));
-    report.state = Some(record.stopped.as_ref().map_or(holder.clone(), |why| format!("{holder}; stopped: {why}")));
+    let holder = record
+        .run
+        .as_ref()
+        .map_or("held by drain or repair".into(), |run| {
+            format!("held by plan {}", run.plan)
+        });
+    report.state = Some(
+        record
+            .stopped
+            .as_ref()
+            .map_or(holder.clone(), |why| format!("{holder}; stopped: {why}")),
+    );
     report.waiting_for = waiting_for(scene, plan, &record);
     if let (Some(host), Some(run)) = (scene.host(), &record.run) {
-        let mut entries: Vec<_> = host.journal.entries(run.visit).filter(|(name, _)| *name != WATCHDOG).collect();
+        let mut entries: Vec<_> = host
+            .journal
+            .entries(run.visit)
+            .filter(|(name, _)| *name != WATCHDOG)
+            .collect();
         entries.sort_by_key(|(_, entry)| entry.started);
         report.steps = entries
             .into_iter()
@@ -104,18 +152,25 @@ fn describe(scene: &Scene, plan: &Plan, has_plan: bool) -> NodeReport {
 fn waiting_for(scene: &Scene, plan: &Plan, record: &Record) -> Option<String> {
     let run = record.run.as_ref();
     let running = scene.host().zip(run).and_then(|(host, run)| {
-        host.journal.entries(run.visit).find(|(name, entry)| *name != WATCHDOG && entry.state == StepState::Running)
+        host.journal
+            .entries(run.visit)
+            .find(|(name, entry)| *name != WATCHDOG && entry.state == StepState::Running)
     });
     if let Some((name, _)) = running {
         return Some(format!("step {name}"));
     }
     match (record.phase, &record.change, run) {
-        (Phase::Upgrade | Phase::Confirm, Some(change), Some(run)) => target::restart_gap(scene, change, None)
-            .or_else(|| target::gap(scene, run.kubelet_version.as_ref(), &run.feature_gates)),
+        (Phase::Upgrade | Phase::Confirm, Some(change), Some(run)) => {
+            target::restart_gap(scene, change, None)
+                .or_else(|| target::gap(scene, run.kubelet_version.as_ref(), &run.feature_gates))
+        }
         (Phase::Release | Phase::Settle, ..) => {
             let (mut same_plan, run) = (plan.clone(), run?.clone());
             same_plan.metadata.name = run.plan;
-            same_plan.spec.target = Target { kubelet_version: run.kubelet_version, feature_gates: run.feature_gates };
+            same_plan.spec.target = Target {
+                kubelet_version: run.kubelet_version,
+                feature_gates: run.feature_gates,
+            };
             match engine::decide(Goal::Apply, &same_plan, scene, &Recent::default()).then {
                 Then::Wait(wait) => Some(wait.reason).filter(|reason| !reason.is_empty()),
                 _ => None,
@@ -123,7 +178,9 @@ fn waiting_for(scene: &Scene, plan: &Plan, record: &Record) -> Option<String> {
         }
         _ => {
             let evicted = pods::to_evict(scene, &plan.spec.drain, Some(record));
-            let budgets = evicted.iter().filter_map(|(_, pod)| pods::budget_finding(scene, pod));
+            let budgets = evicted
+                .iter()
+                .filter_map(|(_, pod)| pods::budget_finding(scene, pod));
             let unclean = clean::prove(scene, Some(record))
                 .err()
                 .into_iter()

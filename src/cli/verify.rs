@@ -30,12 +30,17 @@ pub struct Arguments {
 }
 
 pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report, Failure> {
-    let plan = files::plan(invocation, arguments.settings.plan.as_deref(), arguments.settings.host)?;
+    let plan = files::plan(
+        invocation,
+        arguments.settings.plan.as_deref(),
+        arguments.settings.host,
+    )?;
     session::need_hosts(invocation, &plan)?;
     let context = session::open(invocation, plan, Scope::Node(&arguments.node)).await?;
-    let mut links = session::links(
-        &context.mirror.read(|cluster| session::named_nodes(cluster, std::slice::from_ref(&arguments.node)))?,
-    );
+    let mut links =
+        session::links(&context.mirror.read(|cluster| {
+            session::named_nodes(cluster, std::slice::from_ref(&arguments.node))
+        })?);
     let mut findings = if context.plan.spec.host.via == Via::Pod {
         preflight::permissions(&context, Work::Read).await?
     } else {
@@ -46,8 +51,16 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
         survey::close(&context, &mut links).await;
         findings = judged?;
     }
-    let nodes = context.mirror.read(|cluster| session::node_reports(cluster, &session::sights(&links)));
-    Ok(session::judged(invocation, nodes, findings, Severity::Blocker, format!("Node {} is clean.", arguments.node)))
+    let nodes = context
+        .mirror
+        .read(|cluster| session::node_reports(cluster, &session::sights(&links)));
+    Ok(session::judged(
+        invocation,
+        nodes,
+        findings,
+        Severity::Blocker,
+        format!("Node {} is clean.", arguments.node),
+    ))
 }
 
 async fn judge(context: &Context, links: &mut [Link]) -> Result<Vec<Finding>, Failure> {
@@ -55,41 +68,72 @@ async fn judge(context: &Context, links: &mut [Link]) -> Result<Vec<Finding>, Fa
     loop {
         survey::look(context, links.iter_mut().collect()).await?;
         // The API is read after the host, so that nothing bound in between is missed.
-        context.signals.unless_stopped(context.mirror.refresh()).await??;
+        context
+            .signals
+            .unless_stopped(context.mirror.refresh())
+            .await??;
         looks += 1;
-        let findings = context.mirror.read(|cluster| prove(context, cluster, links));
-        let may_pass = |finding: &Finding| finding.rule == Rule::PodTerminating && finding.object.is_none();
+        let findings = context
+            .mirror
+            .read(|cluster| prove(context, cluster, links));
+        let may_pass =
+            |finding: &Finding| finding.rule == Rule::PodTerminating && finding.object.is_none();
         if looks == LOOKS || findings.is_empty() || !findings.iter().all(may_pass) {
             return Ok(findings);
         }
-        context.signals.unless_stopped(tokio::time::sleep(Duration::from_secs(1))).await?;
+        context
+            .signals
+            .unless_stopped(tokio::time::sleep(Duration::from_secs(1)))
+            .await?;
     }
 }
 
-fn prove(context: &Context, cluster: &crate::model::cluster::Cluster, links: &[Link]) -> Vec<Finding> {
+fn prove(
+    context: &Context,
+    cluster: &crate::model::cluster::Cluster,
+    links: &[Link],
+) -> Vec<Finding> {
     let sights = session::sights(links);
     let Some(scene) = fleet::scenes(cluster, &sights, Timestamp::now()).next() else {
-        return vec![Finding::blocker(Rule::NodeGone, "the node was deleted while it was looked at")];
+        return vec![Finding::blocker(
+            Rule::NodeGone,
+            "the node was deleted while it was looked at",
+        )];
     };
     let node = scene.node;
     let record = match node.record() {
         Ok(record) => record,
         Err(_) => {
-            return crate::engine::foreign_hold(crate::engine::Goal::Drain, &context.plan, node).into_iter().collect();
+            return crate::engine::foreign_hold(crate::engine::Goal::Drain, &context.plan, node)
+                .into_iter()
+                .collect();
         }
     };
     match clean::prove(&scene, record.as_ref()) {
-        Err(findings) => inspect::unsupported(node).map_or(findings, |unsupported| vec![unsupported]),
+        Err(findings) => {
+            inspect::unsupported(node).map_or(findings, |unsupported| vec![unsupported])
+        }
         Ok(proof) => {
-            context.events.emit(Some(&node.name), Happening::Proved(proof.evidence().clone()));
+            context.events.emit(
+                Some(&node.name),
+                Happening::Proved(proof.evidence().clone()),
+            );
             let finding = Finding::warning(
                 Rule::FenceMissing,
                 "the node is clean now, but unmoor does not hold it, so a volume can arrive at any time",
             );
-            let unheld = record
-                .is_none()
-                .then(|| finding.on(&node.name).about(node.object()).remedy("Hold it with unmoor drain."));
-            proof.warnings().iter().map(|warning| warning.clone().on(&node.name)).chain(unheld).collect()
+            let unheld = record.is_none().then(|| {
+                finding
+                    .on(&node.name)
+                    .about(node.object())
+                    .remedy("Hold it with unmoor drain.")
+            });
+            proof
+                .warnings()
+                .iter()
+                .map(|warning| warning.clone().on(&node.name))
+                .chain(unheld)
+                .collect()
         }
     }
 }

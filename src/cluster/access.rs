@@ -2,7 +2,9 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
-use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
+};
 use serde_json::json;
 
 use super::api::{Api, ApiError, decode};
@@ -33,26 +35,57 @@ pub async fn missing(api: &Api, needs: Vec<Need>) -> Result<Vec<Need>, ApiError>
         };
         Ok::<_, ApiError>((!is_allowed(api, attributes).await?).then_some(need))
     };
-    let asked =
-        stream::iter(needs.into_iter().filter(|need| need.required && need.verb != "list")).map(check).buffered(4);
-    Ok(asked.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+    let asked = stream::iter(
+        needs
+            .into_iter()
+            .filter(|need| need.required && need.verb != "list"),
+    )
+    .map(check)
+    .buffered(4);
+    Ok(asked
+        .try_collect::<Vec<_>>()
+        .await?
+        .into_iter()
+        .flatten()
+        .collect())
 }
 
 async fn is_allowed(api: &Api, attributes: ResourceAttributes) -> Result<bool, ApiError> {
-    let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
-    let review = json!(SelfSubjectAccessReview { spec, ..Default::default() });
-    let answer =
-        api.call(Method::POST, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", Some(&review)).await?;
-    Ok(decode::<SelfSubjectAccessReview>(&answer)?.status.is_some_and(|status| status.allowed))
+    let spec = SelfSubjectAccessReviewSpec {
+        resource_attributes: Some(attributes),
+        ..Default::default()
+    };
+    let review = json!(SelfSubjectAccessReview {
+        spec,
+        ..Default::default()
+    });
+    let answer = api
+        .call(
+            Method::POST,
+            "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+            Some(&review),
+        )
+        .await?;
+    Ok(decode::<SelfSubjectAccessReview>(&answer)?
+        .status
+        .is_some_and(|status| status.allowed))
 }
 
 pub const REMEDY: &str = "Grant it; unmoor print rbac shows the roles.";
 
 pub fn finding(need: &Need) -> Finding {
-    let place = need.namespace.as_ref().map(|namespace| format!(" in namespace {namespace}")).unwrap_or_default();
+    let place = need
+        .namespace
+        .as_ref()
+        .map(|namespace| format!(" in namespace {namespace}"))
+        .unwrap_or_default();
     Finding::blocker(
         Rule::MissingPermission,
-        format!("these credentials may not {} {}{place}", need.verb, need.full_resource()),
+        format!(
+            "these credentials may not {} {}{place}",
+            need.verb,
+            need.full_resource()
+        ),
     )
     .remedy(REMEDY)
 }

@@ -42,12 +42,20 @@ impl ApiError {
     }
 
     pub fn has_cause(&self, reason: &str) -> bool {
-        let Self::Refused(status) = self else { return false };
-        status.details.iter().flat_map(|details| &details.causes).any(|cause| cause.reason == reason)
+        let Self::Refused(status) = self else {
+            return false;
+        };
+        status
+            .details
+            .iter()
+            .flat_map(|details| &details.causes)
+            .any(|cause| cause.reason == reason)
     }
 
     pub fn retry_after(&self) -> Option<Duration> {
-        let Self::Refused(status) = self else { return None };
+        let Self::Refused(status) = self else {
+            return None;
+        };
         status
             .details
             .as_ref()
@@ -57,13 +65,16 @@ impl ApiError {
 
     /// Whether asking again, unchanged, may succeed.
     pub fn is_passing(&self) -> bool {
-        self.code().is_none_or(|code| matches!(code, 408 | 429 | 500..))
+        self.code()
+            .is_none_or(|code| matches!(code, 408 | 429 | 500..))
     }
 
     pub fn into_failure(self, doing: &str) -> Failure {
         let message = format!("cannot {doing}: {self}");
         let remedy = match self.code() {
-            Some(401) => "The API server rejects the credentials. Log in again, or check the kubeconfig's user.",
+            Some(401) => {
+                "The API server rejects the credentials. Log in again, or check the kubeconfig's user."
+            }
             Some(403) => "Grant the permission; unmoor print rbac shows the roles.",
             _ if message.contains("CaUsedAsEndEntity") => {
                 "The server's certificate is its own CA, which unmoor's TLS library refuses. Give the server a certificate signed by a CA."
@@ -85,9 +96,15 @@ impl From<kube::Error> for ApiError {
 
 pub(super) fn with_causes(error: &(dyn Error + 'static)) -> String {
     let mut text = String::new();
-    for cause in std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string) {
+    for cause in
+        std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string)
+    {
         if !text.contains(&cause) {
-            text = if text.is_empty() { cause } else { format!("{text}: {cause}") };
+            text = if text.is_empty() {
+                cause
+            } else {
+                format!("{text}: {cause}")
+            };
         }
     }
     text.replace("ServiceError: ", "")
@@ -99,8 +116,9 @@ pub(super) fn encode(text: &str) -> String {
 }
 
 pub(super) fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
-    serde_json::from_slice(body)
-        .map_err(|error| ApiError::Unreachable(format!("the API server's answer cannot be read: {error}")))
+    serde_json::from_slice(body).map_err(|error| {
+        ApiError::Unreachable(format!("the API server's answer cannot be read: {error}"))
+    })
 }
 
 #[derive(Clone)]
@@ -112,32 +130,68 @@ pub struct Api {
 impl Api {
     pub(super) fn new(config: kube::Config) -> Result<Self, kube::Error> {
         let client = client::build(&config)?;
-        Ok(Self { config: Rc::new(config), client: Rc::new(RefCell::new(client)) })
+        Ok(Self {
+            config: Rc::new(config),
+            client: Rc::new(RefCell::new(client)),
+        })
     }
 
     pub fn server(&self) -> String {
-        self.config.cluster_url.to_string().trim_end_matches('/').to_owned()
+        self.config
+            .cluster_url
+            .to_string()
+            .trim_end_matches('/')
+            .to_owned()
     }
 
     /// kube refreshes tokens, but not the client certificates that a credential plugin issues.
     pub(super) fn client(&self) -> Result<kube::Client, ApiError> {
-        if self.client.borrow().valid_until().is_some_and(|until| until <= Timestamp::now()) {
+        if self
+            .client
+            .borrow()
+            .valid_until()
+            .is_some_and(|until| until <= Timestamp::now())
+        {
             self.client.replace(client::build(&self.config)?);
         }
         Ok(self.client.borrow().clone())
     }
 
     /// One attempt.
-    pub(super) async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Vec<u8>, ApiError> {
-        let limit = if method == Method::GET { READ_LIMIT } else { WRITE_LIMIT };
-        let content = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
-        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content);
-        let request = request.body(Body::from(body.map(|body| body.to_string().into_bytes()).unwrap_or_default()));
+    pub(super) async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Vec<u8>, ApiError> {
+        let limit = if method == Method::GET {
+            READ_LIMIT
+        } else {
+            WRITE_LIMIT
+        };
+        let content = if method == Method::PATCH {
+            "application/merge-patch+json"
+        } else {
+            "application/json"
+        };
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::CONTENT_TYPE, content);
+        let request = request.body(Body::from(
+            body.map(|body| body.to_string().into_bytes())
+                .unwrap_or_default(),
+        ));
         let exchange = async {
-            let response = self.client()?.send(request.map_err(kube::Error::HttpError)?).await?;
+            let response = self
+                .client()?
+                .send(request.map_err(kube::Error::HttpError)?)
+                .await?;
             let code = response.status();
-            let retry_after =
-                response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+            let retry_after = response
+                .headers()
+                .get(header::RETRY_AFTER)
+                .and_then(|value| value.to_str().ok()?.parse().ok());
             let body = Vec::from(response.into_body().collect_bytes().await?);
             if code.is_success() {
                 return Ok(body);
@@ -149,28 +203,41 @@ impl Api {
                 status.message = format!("{code}: {:.200}", String::from_utf8_lossy(&body).trim());
             }
             if let (Some(seconds), None) = (retry_after, &status.details) {
-                status.details =
-                    serde_json::from_value(serde_json::json!({ "retryAfterSeconds": u32::min(seconds, 60) })).ok();
+                status.details = serde_json::from_value(
+                    serde_json::json!({ "retryAfterSeconds": u32::min(seconds, 60) }),
+                )
+                .ok();
             }
             Err(ApiError::Refused(Box::new(status)))
         };
-        timeout(limit, exchange)
-            .await
-            .unwrap_or_else(|_| Err(ApiError::Unreachable("the API server did not answer in time".into())))
+        timeout(limit, exchange).await.unwrap_or_else(|_| {
+            Err(ApiError::Unreachable(
+                "the API server did not answer in time".into(),
+            ))
+        })
     }
 
     /// Tries again while throttled. A read is also tried again, briefly, after other passing failures.
-    pub(super) async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Vec<u8>, ApiError> {
-        let backoff =
-            ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_max_delay(Duration::from_secs(5));
+    pub(super) async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Vec<u8>, ApiError> {
+        let backoff = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(200))
+            .with_max_delay(Duration::from_secs(5));
         let mut other_failures = 0;
         (|| self.send(method.clone(), path, body))
             .retry(backoff.with_max_times(12).with_jitter())
             .when(|error| {
                 other_failures += u32::from(error.code() != Some(429));
-                error.code() == Some(429) || (method == Method::GET && error.is_passing() && other_failures <= 2)
+                error.code() == Some(429)
+                    || (method == Method::GET && error.is_passing() && other_failures <= 2)
             })
-            .adjust(|error, delay| delay.map(|delay| error.retry_after().map_or(delay, |after| after.max(delay))))
+            .adjust(|error, delay| {
+                delay.map(|delay| error.retry_after().map_or(delay, |after| after.max(delay)))
+            })
             .await
     }
 
@@ -179,7 +246,10 @@ impl Api {
     }
 
     /// None for an object that is not there.
-    pub(super) async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, ApiError> {
+    pub(super) async fn find<T: DeserializeOwned>(
+        &self,
+        path: &str,
+    ) -> Result<Option<T>, ApiError> {
         match self.get(path).await {
             Err(error) if error.code() == Some(404) => Ok(None),
             other => other.map(Some),
@@ -193,17 +263,27 @@ impl Api {
         mut on_line: impl FnMut(&[u8]) -> ControlFlow<T>,
     ) -> Result<Option<T>, ApiError> {
         let silent = |_| ApiError::Unreachable("a watch went silent".into());
-        let request = Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?;
+        let request = Request::get(path)
+            .body(Vec::new())
+            .map_err(kube::Error::HttpError)?;
         let client = self.client()?;
-        let mut stream = std::pin::pin!(timeout(WRITE_LIMIT, client.request_stream(request)).await.map_err(silent)??);
+        let mut stream = std::pin::pin!(
+            timeout(WRITE_LIMIT, client.request_stream(request))
+                .await
+                .map_err(silent)??
+        );
         let mut line = Vec::new();
         loop {
             if let ControlFlow::Break(result) = on_line(&line) {
                 return Ok(Some(result));
             }
             line.clear();
-            let read = timeout(WATCH_SILENCE_LIMIT, stream.read_until(b'\n', &mut line)).await.map_err(silent)?;
-            if read.map_err(|error| ApiError::Unreachable(with_causes(&error)))? == 0 || !line.ends_with(b"\n") {
+            let read = timeout(WATCH_SILENCE_LIMIT, stream.read_until(b'\n', &mut line))
+                .await
+                .map_err(silent)?;
+            if read.map_err(|error| ApiError::Unreachable(with_causes(&error)))? == 0
+                || !line.ends_with(b"\n")
+            {
                 return Ok(None);
             }
         }

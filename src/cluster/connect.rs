@@ -38,9 +38,20 @@ pub async fn connect(connection: &Connection) -> Result<Api, Failure> {
     }
     let mut config = match merged {
         Some(kubeconfig) => {
-            let Connection { context, cluster, user, .. } = connection.clone();
-            let options = KubeConfigOptions { context, cluster, user };
-            kube::Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(|error| unusable(&error))?
+            let Connection {
+                context,
+                cluster,
+                user,
+                ..
+            } = connection.clone();
+            let options = KubeConfigOptions {
+                context,
+                cluster,
+                user,
+            };
+            kube::Config::from_custom_kubeconfig(kubeconfig, &options)
+                .await
+                .map_err(|error| unusable(&error))?
         }
         None => kube::Config::incluster().map_err(|_| {
             Failure::unknown(
@@ -50,12 +61,18 @@ pub async fn connect(connection: &Connection) -> Result<Api, Failure> {
         })?,
     };
     if connection.impersonate.is_some() {
-        config.auth_info.impersonate.clone_from(&connection.impersonate);
+        config
+            .auth_info
+            .impersonate
+            .clone_from(&connection.impersonate);
         config.auth_info.impersonate_groups = Some(connection.impersonate_groups.clone());
     }
     config.default_retry = false;
     config.connect_timeout = Some(Duration::from_secs(8));
-    config.headers.push((header::USER_AGENT, HeaderValue::from_static(concat!("unmoor/", env!("CARGO_PKG_VERSION")))));
+    config.headers.push((
+        header::USER_AGENT,
+        HeaderValue::from_static(concat!("unmoor/", env!("CARGO_PKG_VERSION"))),
+    ));
     Api::new(config).map_err(|error| {
         let message = format!("the kubeconfig's credentials cannot be used: {}", with_causes(&error));
         let remedy = if message.contains("invalid private key") {
@@ -74,7 +91,10 @@ fn files(connection: &Connection) -> Vec<PathBuf> {
     }
     let mut files: Vec<PathBuf> = match env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
         Some(list) => env::split_paths(&list).collect(),
-        None => env::home_dir().map(|home| home.join(".kube").join("config")).into_iter().collect(),
+        None => env::home_dir()
+            .map(|home| home.join(".kube").join("config"))
+            .into_iter()
+            .collect(),
     };
     files.retain(|file| file.exists());
     files

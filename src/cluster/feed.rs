@@ -5,8 +5,8 @@ use serde::Deserialize;
 
 use super::api::{Api, ApiError, decode, encode};
 use super::wire::{
-    List, Meta, Object, Wire, WireAttachment, WireBudget, WireClaim, WireCsiNode, WireDriver, WireNamespace, WireNode,
-    WirePod, WireVolume, WireWorkload,
+    List, Meta, Object, Wire, WireAttachment, WireBudget, WireClaim, WireCsiNode, WireDriver,
+    WireNamespace, WireNode, WirePod, WireVolume, WireWorkload,
 };
 use crate::model::cluster::{Cluster, Grouped};
 use crate::model::version::Version;
@@ -47,13 +47,32 @@ struct Bare {
 }
 
 impl Feed {
-    fn new<W: Wire>(path: &'static str, kind: &'static str, clear: fn(&mut Cluster, &Feed)) -> Self {
+    fn new<W: Wire>(
+        path: &'static str,
+        kind: &'static str,
+        clear: fn(&mut Cluster, &Feed),
+    ) -> Self {
         let decode_page = |body: &[u8], kind: &str| {
             let list: List<W> = decode(body)?;
-            Ok((list.metadata, list.items.into_iter().flatten().map(|item| item.into_object(kind)).collect()))
+            Ok((
+                list.metadata,
+                list.items
+                    .into_iter()
+                    .flatten()
+                    .map(|item| item.into_object(kind))
+                    .collect(),
+            ))
         };
-        let decode_event = |line: &[u8], kind: &str| Ok(decode::<Envelope<W>>(line)?.object.into_object(kind));
-        Self { path, kind, bound_to: None, decode_page, decode_event, clear }
+        let decode_event =
+            |line: &[u8], kind: &str| Ok(decode::<Envelope<W>>(line)?.object.into_object(kind));
+        Self {
+            path,
+            kind,
+            bound_to: None,
+            decode_page,
+            decode_event,
+            clear,
+        }
     }
 
     pub fn pods(bound_to: Option<&str>) -> Self {
@@ -61,35 +80,54 @@ impl Feed {
             Some(node) => cluster.pods.clear(node),
             None => cluster.pods = Grouped::default(),
         };
-        Self { bound_to: bound_to.map(String::from), ..Self::new::<WirePod>("/api/v1/pods", "Pod", clear) }
+        Self {
+            bound_to: bound_to.map(String::from),
+            ..Self::new::<WirePod>("/api/v1/pods", "Pod", clear)
+        }
     }
 
     /// Everything but pods.
     pub fn others(server: Version) -> Vec<Self> {
-        let workloads =
-            |path, kind| Self::new::<WireWorkload>(path, kind, |cluster, feed| cluster.workloads.clear(feed.kind));
+        let workloads = |path, kind| {
+            Self::new::<WireWorkload>(path, kind, |cluster, feed| {
+                cluster.workloads.clear(feed.kind)
+            })
+        };
         let budgets = if server >= Version::v1(21, 0) {
             "/apis/policy/v1/poddisruptionbudgets"
         } else {
             "/apis/policy/v1beta1/poddisruptionbudgets"
         };
-        let budget_kind =
-            if server >= Version::v1(29, 0) { "PodDisruptionBudget" } else { WireBudget::EMPTY_SELECTS_NONE };
+        let budget_kind = if server >= Version::v1(29, 0) {
+            "PodDisruptionBudget"
+        } else {
+            WireBudget::EMPTY_SELECTS_NONE
+        };
         vec![
             Self::new::<WireNode>("/api/v1/nodes", "", |cluster, _| cluster.nodes.clear()),
-            Self::new::<WireNamespace>("/api/v1/namespaces", "", |cluster, _| cluster.namespaces.clear()),
+            Self::new::<WireNamespace>("/api/v1/namespaces", "", |cluster, _| {
+                cluster.namespaces.clear()
+            }),
             workloads("/apis/apps/v1/daemonsets", "DaemonSet"),
             workloads("/apis/apps/v1/replicasets", "ReplicaSet"),
             workloads("/apis/apps/v1/statefulsets", "StatefulSet"),
-            Self::new::<WireBudget>(budgets, budget_kind, |cluster, _| cluster.budgets = Grouped::default()),
+            Self::new::<WireBudget>(budgets, budget_kind, |cluster, _| {
+                cluster.budgets = Grouped::default()
+            }),
             Self::new::<WireClaim>("/api/v1/persistentvolumeclaims", "", |cluster, _| {
                 cluster.claims = Grouped::default()
             }),
-            Self::new::<WireVolume>("/api/v1/persistentvolumes", "", |cluster, _| cluster.volumes.clear()),
-            Self::new::<WireAttachment>("/apis/storage.k8s.io/v1/volumeattachments", "", |cluster, _| {
-                cluster.attachments = Grouped::default()
+            Self::new::<WireVolume>("/api/v1/persistentvolumes", "", |cluster, _| {
+                cluster.volumes.clear()
             }),
-            Self::new::<WireCsiNode>("/apis/storage.k8s.io/v1/csinodes", "", |cluster, _| cluster.csi_nodes.clear()),
+            Self::new::<WireAttachment>(
+                "/apis/storage.k8s.io/v1/volumeattachments",
+                "",
+                |cluster, _| cluster.attachments = Grouped::default(),
+            ),
+            Self::new::<WireCsiNode>("/apis/storage.k8s.io/v1/csinodes", "", |cluster, _| {
+                cluster.csi_nodes.clear()
+            }),
             Self::new::<WireDriver>("/apis/storage.k8s.io/v1/csidrivers", "", |cluster, _| {
                 cluster.unattached_drivers.clear()
             }),
@@ -101,19 +139,31 @@ impl Feed {
     }
 
     fn url(&self, query: &str) -> String {
-        let selector =
-            self.bound_to.as_ref().map(|node| format!("&fieldSelector={}", encode(&format!("spec.nodeName={node}"))));
+        let selector = self.bound_to.as_ref().map(|node| {
+            format!(
+                "&fieldSelector={}",
+                encode(&format!("spec.nodeName={node}"))
+            )
+        });
         format!("{}?{query}{}", self.path, selector.unwrap_or_default())
     }
 
     pub fn watch_url(&self, version: &str) -> String {
-        self.url(&format!("watch=1&allowWatchBookmarks=true&timeoutSeconds=600&resourceVersion={}", encode(version)))
+        self.url(&format!(
+            "watch=1&allowWatchBookmarks=true&timeoutSeconds=600&resourceVersion={}",
+            encode(version)
+        ))
     }
 
     /// A consistent read: every object, and the version to watch from. A page is decoded while the next is on its way.
     pub async fn list(&self, api: &Api) -> Result<(Vec<Object>, String), ApiError> {
         let fetch = async |token: &str| {
-            api.call(Method::GET, &self.url(&format!("limit={PAGE_SIZE}&continue={}", encode(token))), None).await
+            api.call(
+                Method::GET,
+                &self.url(&format!("limit={PAGE_SIZE}&continue={}", encode(token))),
+                None,
+            )
+            .await
         };
         let (mut objects, mut body) = (Vec::new(), fetch("").await?);
         loop {
@@ -124,11 +174,15 @@ impl Feed {
                 Some(token) => Some(fetch(token).await?),
                 None => None,
             };
-            let (metadata, page) = decoding.await.map_err(|error| ApiError::Unreachable(error.to_string()))??;
+            let (metadata, page) = decoding
+                .await
+                .map_err(|error| ApiError::Unreachable(error.to_string()))??;
             objects.extend(page);
             body = match prefetched.filter(|_| early.as_ref() == Some(&metadata.next_page)) {
                 Some(body) => body,
-                None if metadata.next_page.is_empty() => return Ok((objects, metadata.resource_version)),
+                None if metadata.next_page.is_empty() => {
+                    return Ok((objects, metadata.resource_version));
+                }
                 None => fetch(&metadata.next_page).await?,
             };
         }
@@ -156,5 +210,13 @@ impl Feed {
 fn early_token(body: &[u8]) -> Option<String> {
     let head = String::from_utf8_lossy(&body[..body.len().min(2048)]);
     let (before_items, _) = head.split_once("\"items\"")?;
-    Some(before_items.split_once("\"continue\":\"")?.1.split_once('"')?.0.to_owned()).filter(|token| !token.is_empty())
+    Some(
+        before_items
+            .split_once("\"continue\":\"")?
+            .1
+            .split_once('"')?
+            .0
+            .to_owned(),
+    )
+    .filter(|token| !token.is_empty())
 }

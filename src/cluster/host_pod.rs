@@ -22,7 +22,9 @@ use crate::plan::HostPod;
 
 const START_LIMIT: Duration = Duration::from_secs(90);
 /// The path is absolute because some builds of busybox would run their own shell in place of the host's.
-const SHELL: [&str; 9] = ["nsenter", "-t", "1", "-m", "-u", "-i", "-n", "-p", "/bin/sh"];
+const SHELL: [&str; 9] = [
+    "nsenter", "-t", "1", "-m", "-u", "-i", "-n", "-p", "/bin/sh",
+];
 
 pub struct HostPodLink {
     settings: HostPod,
@@ -47,8 +49,12 @@ fn shared_name(node: &Node) -> String {
 /// Removes the host pod of a run that was killed. If this fails, the pod's deadline still ends it.
 pub async fn remove_left(api: &Api, mirror: &Mirror, node: &Node) {
     let name = shared_name(node);
-    if let Some(pod) = mirror.read(|cluster| cluster.pods_on(&node.name).find(|pod| pod.name == name).map(PodRef::from))
-    {
+    if let Some(pod) = mirror.read(|cluster| {
+        cluster
+            .pods_on(&node.name)
+            .find(|pod| pod.name == name)
+            .map(PodRef::from)
+    }) {
         let _ = pods::delete_now(api, &pod, false).await;
     }
 }
@@ -73,11 +79,17 @@ impl HostPodLink {
     pub async fn open(&mut self, api: &Api, node: &Node) -> Result<Session, HostError> {
         if !self.seen_running {
             if !node.ready && !self.wanted {
-                return Err(HostError("the node is not Ready, so no pod can reach its host; try --via ssh".into()));
+                return Err(HostError(
+                    "the node is not Ready, so no pod can reach its host; try --via ssh".into(),
+                ));
             }
             let started = timeout(START_LIMIT, self.start(api, node)).await;
             started.map_err(|_| {
-                HostError(format!("host pod {} did not start in {} seconds", self.name, START_LIMIT.as_secs()))
+                HostError(format!(
+                    "host pod {} did not start in {} seconds",
+                    self.name,
+                    START_LIMIT.as_secs()
+                ))
             })??;
         }
         let buffer = 256 << 10;
@@ -87,15 +99,27 @@ impl HostPodLink {
             .max_stdin_buf_size(buffer)
             .max_stdout_buf_size(buffer);
         let pods = kube::Api::<FullPod>::namespaced(api.client()?, &self.settings.namespace);
-        let opened = timeout(Duration::from_secs(20), pods.exec(&self.name, SHELL, &parameters)).await;
+        let opened = timeout(
+            Duration::from_secs(20),
+            pods.exec(&self.name, SHELL, &parameters),
+        )
+        .await;
         self.seen_running = matches!(opened, Ok(Ok(_)));
         let mut process = opened
             .map_err(|_| HostError("the kubelet does not answer".into()))?
-            .map_err(|error| HostError(format!("no shell through the kubelet: {}", ApiError::from(error))))?;
+            .map_err(|error| {
+                HostError(format!(
+                    "no shell through the kubelet: {}",
+                    ApiError::from(error)
+                ))
+            })?;
         match (process.stdin(), process.stdout(), process.stderr()) {
-            (Some(stdin), Some(stdout), Some(stderr)) => {
-                Ok(Session::new(Box::pin(stdin), Box::pin(stdout), Box::pin(stderr), Box::new(process)))
-            }
+            (Some(stdin), Some(stdout), Some(stderr)) => Ok(Session::new(
+                Box::pin(stdin),
+                Box::pin(stdout),
+                Box::pin(stderr),
+                Box::new(process),
+            )),
             _ => Err(HostError("the host pod gave no streams".into())),
         }
     }
@@ -103,15 +127,27 @@ impl HostPodLink {
     async fn start(&mut self, api: &Api, node: &Node) -> Result<(), HostError> {
         self.wanted = true;
         let namespace = &self.settings.namespace;
-        let existing = api.find::<WirePod>(&pods::path(namespace, &self.name)).await?.map(Pod::from);
+        let existing = api
+            .find::<WirePod>(&pods::path(namespace, &self.name))
+            .await?
+            .map(Pod::from);
         let pod = match existing {
-            Some(pod) if pod.node == node.name && pod.role() == Some(Role::Host) && state(&pod).is_ok() => pod,
+            Some(pod)
+                if pod.node == node.name
+                    && pod.role() == Some(Role::Host)
+                    && state(&pod).is_ok() =>
+            {
+                pod
+            }
             other => {
                 if let Some(broken) = other {
                     pods::delete_now(api, &(&broken).into(), false).await?;
                 }
-                pods::create_from(api, &manifests::host(&self.name, node, &self.settings, self.lifetime_seconds))
-                    .await?
+                pods::create_from(
+                    api,
+                    &manifests::host(&self.name, node, &self.settings, self.lifetime_seconds),
+                )
+                .await?
             }
         };
         if pod.running {
@@ -121,20 +157,27 @@ impl HostPodLink {
         struct Event {
             object: WirePod,
         }
-        let on_line = |line: &[u8]| match decode::<Event>(line).map(|event| state(&event.object.into())) {
-            Ok(Ok(true)) => Break(Ok(())),
-            Ok(Err(problem)) => Break(Err(problem)),
-            _ => Continue(()),
-        };
+        let on_line =
+            |line: &[u8]| match decode::<Event>(line).map(|event| state(&event.object.into())) {
+                Ok(Ok(true)) => Break(Ok(())),
+                Ok(Err(problem)) => Break(Err(problem)),
+                _ => Continue(()),
+            };
         let selector = encode(&format!("metadata.name={}", self.name));
         let url = format!(
             "{}?watch=1&fieldSelector={selector}&resourceVersion={}",
             pods::collection(namespace),
             encode(&pod.resource_version)
         );
-        let started = api.watch(&url, on_line).await?.unwrap_or(Err("its watch ended".into()));
+        let started = api
+            .watch(&url, on_line)
+            .await?
+            .unwrap_or(Err("its watch ended".into()));
         started.map_err(|problem| {
-            HostError(format!("host pod {} with image {} cannot run: {problem}", self.name, self.settings.image))
+            HostError(format!(
+                "host pod {} with image {} cannot run: {problem}",
+                self.name, self.settings.image
+            ))
         })
     }
 
@@ -155,10 +198,9 @@ impl HostPodLink {
 
 /// Whether it runs, or why it never will.
 fn state(pod: &Pod) -> Result<bool, String> {
-    let hopeless = pod
-        .problem
-        .as_deref()
-        .is_some_and(|problem| problem.contains("Image") || problem.contains("Error") || problem.contains("BackOff"));
+    let hopeless = pod.problem.as_deref().is_some_and(|problem| {
+        problem.contains("Image") || problem.contains("Error") || problem.contains("BackOff")
+    });
     if !pod.is_live() || (hopeless && !pod.running) {
         Err(pod.problem.clone().unwrap_or("it has ended".into()))
     } else {

@@ -46,7 +46,12 @@ pub struct Lock {
 }
 
 fn holder_of(lease: &Lease) -> Option<&str> {
-    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+    lease
+        .spec
+        .as_ref()?
+        .holder_identity
+        .as_deref()
+        .filter(|holder| !holder.is_empty())
 }
 
 fn locked(holder: &str) -> Failure {
@@ -69,8 +74,12 @@ pub async fn holder(api: &Api) -> Result<Option<(String, Timestamp)>, ApiError> 
 
 /// Returns once no run has the Lease, with what is left of it. `on_wait` is told whose Lease is being watched.
 pub async fn until_free(api: &Api, on_wait: impl FnOnce(&str)) -> Result<Option<Lease>, Failure> {
-    let Some(first) = api.find::<Lease>(PATH).await.map_err(unusable)? else { return Ok(None) };
-    let Some(holder) = holder_of(&first) else { return Ok(Some(first)) };
+    let Some(first) = api.find::<Lease>(PATH).await.map_err(unusable)? else {
+        return Ok(None);
+    };
+    let Some(holder) = holder_of(&first) else {
+        return Ok(Some(first));
+    };
     on_wait(holder);
     let since = Instant::now();
     while since.elapsed() < DURATION {
@@ -78,7 +87,8 @@ pub async fn until_free(api: &Api, on_wait: impl FnOnce(&str)) -> Result<Option<
         match api.find::<Lease>(PATH).await.map_err(unusable)? {
             None => return Ok(None),
             Some(later) if later.spec != first.spec => {
-                return holder_of(&later).map_or(Ok(Some(later.clone())), |holder| Err(locked(holder)));
+                return holder_of(&later)
+                    .map_or(Ok(Some(later.clone())), |holder| Err(locked(holder)));
             }
             Some(_) => {}
         }
@@ -87,11 +97,22 @@ pub async fn until_free(api: &Api, on_wait: impl FnOnce(&str)) -> Result<Option<
 }
 
 impl Lock {
-    pub async fn acquire(api: &Api, identity: String, on_wait: impl FnOnce(&str)) -> Result<Self, Failure> {
+    pub async fn acquire(
+        api: &Api,
+        identity: String,
+        on_wait: impl FnOnce(&str),
+    ) -> Result<Self, Failure> {
         let lapsed = until_free(api, on_wait).await?;
-        let (method, path) = if lapsed.is_some() { (Method::PUT, PATH) } else { (Method::POST, COLLECTION) };
+        let (method, path) = if lapsed.is_some() {
+            (Method::PUT, PATH)
+        } else {
+            (Method::POST, COLLECTION)
+        };
         let metadata = lapsed.map_or_else(
-            || ObjectMeta { name: Some("unmoor".into()), ..ObjectMeta::default() },
+            || ObjectMeta {
+                name: Some("unmoor".into()),
+                ..ObjectMeta::default()
+            },
             |lease| lease.metadata,
         );
         let now = Some(MicroTime(Timestamp::now()));
@@ -104,15 +125,33 @@ impl Lock {
             ..LeaseSpec::default()
         };
         let asked = (Instant::now(), SystemTime::now());
-        let lease = match api.call(method, path, Some(&json!(Lease { metadata, spec: Some(spec) }))).await {
+        let lease = match api
+            .call(
+                method,
+                path,
+                Some(&json!(Lease {
+                    metadata,
+                    spec: Some(spec)
+                })),
+            )
+            .await
+        {
             Err(error) if error.code() == Some(409) => {
                 return Err(locked("it took the Lease a moment before this one"));
             }
             other => other.and_then(|body| decode(&body)).map_err(unusable)?,
         };
-        let state = Rc::new(State { lease: RefCell::new(lease), renewed: Cell::new(asked), lost: Cell::new(false) });
+        let state = Rc::new(State {
+            lease: RefCell::new(lease),
+            renewed: Cell::new(asked),
+            lost: Cell::new(false),
+        });
         let renewer = tokio::task::spawn_local(keep_renewing(api.clone(), Rc::clone(&state)));
-        Ok(Self { api: api.clone(), state, renewer })
+        Ok(Self {
+            api: api.clone(),
+            state,
+            renewer,
+        })
     }
 
     pub fn standing(&self) -> Standing {
@@ -140,8 +179,16 @@ impl Lock {
         let giving_up = async {
             let current: Lease = self.api.find(PATH).await.ok()??;
             let ours = holder_of(&current) == holder_of(&self.state.lease.borrow());
-            let options = json!({"preconditions": {"resourceVersion": current.metadata.resource_version}});
-            if ours { self.api.call(Method::DELETE, PATH, Some(&options)).await.ok() } else { None }
+            let options =
+                json!({"preconditions": {"resourceVersion": current.metadata.resource_version}});
+            if ours {
+                self.api
+                    .call(Method::DELETE, PATH, Some(&options))
+                    .await
+                    .ok()
+            } else {
+                None
+            }
         };
         let _ = timeout(Duration::from_secs(5), giving_up).await;
     }
@@ -152,7 +199,11 @@ async fn keep_renewing(api: Api, state: Rc<State>) {
     while !state.lost.get() {
         sleep(pause).await;
         let renewed = timeout(Duration::from_secs(5), renew(&api, &state)).await;
-        pause = if matches!(renewed, Ok(Ok(true))) { RENEW_EVERY } else { Duration::from_millis(500) };
+        pause = if matches!(renewed, Ok(Ok(true))) {
+            RENEW_EVERY
+        } else {
+            Duration::from_millis(500)
+        };
     }
 }
 
@@ -171,7 +222,11 @@ async fn renew(api: &Api, state: &State) -> Result<bool, ApiError> {
         }
         // The conflict may be with a renewal of our own whose answer never came.
         Err(error) if !error.is_passing() => {
-            match api.find::<Lease>(PATH).await?.filter(|current| holder_of(current) == holder_of(&lease)) {
+            match api
+                .find::<Lease>(PATH)
+                .await?
+                .filter(|current| holder_of(current) == holder_of(&lease))
+            {
                 Some(current) => drop(state.lease.replace(current)),
                 None => state.lost.set(true),
             }

@@ -54,8 +54,7 @@ pub fn host(name: &str, node: &Node, settings: &HostPod, lifetime_seconds: u32) 
     spec["hostNetwork"] = json!(true);
     spec["activeDeadlineSeconds"] = json!(lifetime_seconds);
     spec["containers"][0]["securityContext"] = json!({"privileged": true, "runAsUser": 0});
-    spec["containers"][0]["env"] =
-        json!([{"name": "PATH", "value": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}]);
+    spec["containers"][0]["env"] = json!([{"name": "PATH", "value": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}]);
     pod
 }
 
@@ -64,12 +63,12 @@ pub fn own(own: &OwnPod, node: &Node, settings: &HostPod) -> Value {
     let mut pod = idle_pod(own.role, &own.name, node, settings);
     pod["metadata"]["annotations"][HOLDS_ANNOTATION] = json!(own.holds.join(" "));
     let spec = &mut pod["spec"];
-    spec["securityContext"] =
-        json!({"runAsNonRoot": true, "runAsUser": 65534, "seccompProfile": {"type": "RuntimeDefault"}});
+    spec["securityContext"] = json!({"runAsNonRoot": true, "runAsUser": 65534, "seccompProfile": {"type": "RuntimeDefault"}});
     spec["containers"][0]["securityContext"] =
         json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
     if let Some((namespace, claim)) = &own.claim {
-        spec["volumes"] = json!([{"name": "anchored", "persistentVolumeClaim": {"claimName": claim}}]);
+        spec["volumes"] =
+            json!([{"name": "anchored", "persistentVolumeClaim": {"claimName": claim}}]);
         pod["metadata"]["namespace"] = json!(namespace);
     } else {
         // The scheduler would preempt anything less to make way for a pod that it holds back.
@@ -80,10 +79,17 @@ pub fn own(own: &OwnPod, node: &Node, settings: &HostPod) -> Value {
 }
 
 fn terms(own: &OwnPod) -> Vec<Value> {
-    let topology = if own.role == Role::Hold { EVERYWHERE_LABEL } else { TOPOLOGY_LABEL };
+    let topology = if own.role == Role::Hold {
+        EVERYWHERE_LABEL
+    } else {
+        TOPOLOGY_LABEL
+    };
     let mut namespaces: BTreeMap<&Selector, Vec<Option<&String>>> = BTreeMap::new();
     for term in &own.terms {
-        namespaces.entry(&term.selector).or_default().push(term.namespace.as_ref());
+        namespaces
+            .entry(&term.selector)
+            .or_default()
+            .push(term.namespace.as_ref());
     }
     let term = |(selector, namespaces): (&Selector, Vec<Option<&String>>)| {
         let mut term = json!({"topologyKey": topology, "labelSelector": if selector.0.is_empty() { json!({}) } else { json!({"matchExpressions": selector}) }});

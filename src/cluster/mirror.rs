@@ -57,7 +57,9 @@ impl Mirror {
     pub async fn load(api: &Api, scope: Scope<'_>) -> Result<Self, Failure> {
         let version = api.get::<ServerVersion>("/version").await;
         let server = version
-            .map_err(|error| error.into_failure(&format!("reach the API server at {}", api.server())))?
+            .map_err(|error| {
+                error.into_failure(&format!("reach the API server at {}", api.server()))
+            })?
             .git_version;
         if server < OLDEST_SERVER {
             return Err(Failure::invalid(
@@ -71,19 +73,41 @@ impl Mirror {
         };
         feeds.extend(Feed::others(server));
         let state = Rc::new(State::default());
-        state.cluster.replace(Cluster { server, ..Cluster::default() });
-        let feeds = feeds.into_iter().map(|feed| (Rc::new(feed), String::new())).collect();
-        let mut mirror = Self { api: api.clone(), state, feeds, watching: false };
+        state.cluster.replace(Cluster {
+            server,
+            ..Cluster::default()
+        });
+        let feeds = feeds
+            .into_iter()
+            .map(|feed| (Rc::new(feed), String::new()))
+            .collect();
+        let mut mirror = Self {
+            api: api.clone(),
+            state,
+            feeds,
+            watching: false,
+        };
         let versions = mirror.list_all().await?;
-        mirror.feeds.iter_mut().zip(versions).for_each(|((_, own), version)| *own = version);
+        mirror
+            .feeds
+            .iter_mut()
+            .zip(versions)
+            .for_each(|((_, own), version)| *own = version);
         Ok(mirror)
     }
 
     async fn list_all(&self) -> Result<Vec<String>, Failure> {
         let list = async |feed: &Feed| {
             let (objects, version) = feed.list(&self.api).await.map_err(|error| {
-                let outcome = if error.code() == Some(403) { Outcome::Blocked } else { Outcome::Unknown };
-                Failure { outcome, ..error.into_failure(&format!("list {}", feed.resource())) }
+                let outcome = if error.code() == Some(403) {
+                    Outcome::Blocked
+                } else {
+                    Outcome::Unknown
+                };
+                Failure {
+                    outcome,
+                    ..error.into_failure(&format!("list {}", feed.resource()))
+                }
             })?;
             feed.replace(&mut self.state.cluster.borrow_mut(), objects);
             Ok(version)
@@ -93,7 +117,11 @@ impl Mirror {
 
     /// Lists everything again, unless watches keep it current.
     pub async fn refresh(&self) -> Result<(), Failure> {
-        if self.watching { Ok(()) } else { self.list_all().await.map(drop) }
+        if self.watching {
+            Ok(())
+        } else {
+            self.list_all().await.map(drop)
+        }
     }
 
     pub fn watch(&mut self) {
@@ -149,7 +177,11 @@ impl Mirror {
 
     /// The Node as the API server has it now.
     pub async fn fetch_node(&self, name: &str) -> Result<Option<Node>, ApiError> {
-        Ok(self.api.find::<WireNode>(&format!("/api/v1/nodes/{}", encode(name))).await?.map(Node::from))
+        Ok(self
+            .api
+            .find::<WireNode>(&format!("/api/v1/nodes/{}", encode(name)))
+            .await?
+            .map(Node::from))
     }
 
     /// Whether the copy of a node and its pods is what consistent reads return. A watch can lag without a sign.
@@ -162,7 +194,9 @@ impl Mirror {
         });
         let pods: BTreeSet<(&str, &str)> = pods.collect();
         Ok(self.read(|cluster| {
-            let copied = cluster.pods_on(name).map(|pod| (pod.uid.as_str(), pod.resource_version.as_str()));
+            let copied = cluster
+                .pods_on(name)
+                .map(|pod| (pod.uid.as_str(), pod.resource_version.as_str()));
             cluster.nodes.get(name) == node.as_ref() && copied.collect::<BTreeSet<_>>() == pods
         }))
     }
@@ -206,7 +240,9 @@ async fn follow(api: Api, state: Rc<State>, feed: Rc<Feed>, position: usize, mut
                     state.set_behind(position, None);
                     return Continue(());
                 }
-                let Ok((event, reached)) = feed.event(line) else { return Break(()) };
+                let Ok((event, reached)) = feed.event(line) else {
+                    return Break(());
+                };
                 let cluster = &mut state.cluster.borrow_mut();
                 match event {
                     Event::Expired => return Break(()),
@@ -229,7 +265,9 @@ async fn follow(api: Api, state: Rc<State>, feed: Rc<Feed>, position: usize, mut
         };
         let why = match ended {
             Ok(None) => format!("watching {} again", feed.resource()),
-            Err(error) if error.code() != Some(410) => format!("watching {}: {error}", feed.resource()),
+            Err(error) if error.code() != Some(410) => {
+                format!("watching {}: {error}", feed.resource())
+            }
             Ok(Some(())) | Err(_) => {
                 version.clear();
                 format!("listing {} again", feed.resource())

@@ -28,40 +28,80 @@ pub struct Need {
 }
 
 const LISTED: [(&str, &[&str]); 4] = [
-    ("", &["nodes", "pods", "namespaces", "persistentvolumes", "persistentvolumeclaims"]),
+    (
+        "",
+        &[
+            "nodes",
+            "pods",
+            "namespaces",
+            "persistentvolumes",
+            "persistentvolumeclaims",
+        ],
+    ),
     ("apps", &["daemonsets", "replicasets", "statefulsets"]),
     ("policy", &["poddisruptionbudgets"]),
-    ("storage.k8s.io", &["volumeattachments", "csinodes", "csidrivers"]),
+    (
+        "storage.k8s.io",
+        &["volumeattachments", "csinodes", "csidrivers"],
+    ),
 ];
 
 impl Need {
     /// `resource` may be `pods/exec`.
     fn new(group: &'static str, resource: &'static str, verb: &'static str) -> Self {
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-        Self { group, resource, subresource, verb, namespace: None, name: None, required: true }
+        Self {
+            group,
+            resource,
+            subresource,
+            verb,
+            namespace: None,
+            name: None,
+            required: true,
+        }
     }
 
     fn lease(verb: &'static str) -> Self {
         // RBAC cannot limit a create to one name.
         let name = Some("unmoor").filter(|_| verb != "create");
-        Self { name, ..Self::new("coordination.k8s.io", "leases", verb).within("kube-system") }
+        Self {
+            name,
+            ..Self::new("coordination.k8s.io", "leases", verb).within("kube-system")
+        }
     }
 
     fn within(self, namespace: &str) -> Self {
-        Self { namespace: Some(namespace.to_owned()), ..self }
+        Self {
+            namespace: Some(namespace.to_owned()),
+            ..self
+        }
     }
 
     fn optional(self) -> Self {
-        Self { required: false, ..self }
+        Self {
+            required: false,
+            ..self
+        }
     }
 
     /// As a role spells it: `pods` or `pods/exec`.
     pub fn full_resource(&self) -> String {
-        [self.resource, self.subresource].join("/").trim_end_matches('/').to_owned()
+        [self.resource, self.subresource]
+            .join("/")
+            .trim_end_matches('/')
+            .to_owned()
     }
 
     fn includes(&self, other: &Need) -> bool {
-        let action = |need: &Need| (need.group, need.resource, need.subresource, need.verb, need.name);
+        let action = |need: &Need| {
+            (
+                need.group,
+                need.resource,
+                need.subresource,
+                need.verb,
+                need.name,
+            )
+        };
         action(self) == action(other)
             && (self.namespace.is_none() || self.namespace == other.namespace)
             && (self.required || !other.required)
@@ -76,7 +116,11 @@ pub fn needs(work: Work, host: &HostAccess) -> Vec<Need> {
         // Anchors live beside their claims, and held DaemonSet pods are woken by deleting them.
         all.extend(["create", "get", "delete"].map(|verb| Need::new("", "pods", verb)));
         all.push(Need::new("", "pods/eviction", "create"));
-        all.push(Need::new("", "events", "create").within("default").optional());
+        all.push(
+            Need::new("", "events", "create")
+                .within("default")
+                .optional(),
+        );
     }
     if work >= Work::Apply {
         all.extend(["create", "get", "update", "delete"].map(Need::lease));
@@ -85,11 +129,15 @@ pub fn needs(work: Work, host: &HostAccess) -> Vec<Need> {
 }
 
 fn on_lists(verb: &'static str) -> impl Iterator<Item = Need> {
-    LISTED.into_iter().flat_map(move |(group, kinds)| kinds.iter().map(move |kind| Need::new(group, kind, verb)))
+    LISTED
+        .into_iter()
+        .flat_map(move |(group, kinds)| kinds.iter().map(move |kind| Need::new(group, kind, verb)))
 }
 
 fn reading() -> Vec<Need> {
-    on_lists("list").chain([Need::lease("get").optional()]).collect()
+    on_lists("list")
+        .chain([Need::lease("get").optional()])
+        .collect()
 }
 
 fn inspecting(host: &HostAccess) -> Vec<Need> {
@@ -98,45 +146,74 @@ fn inspecting(host: &HostAccess) -> Vec<Need> {
         needs.push(Need::new("", "nodes/proxy", "get").optional());
     }
     if host.via == Via::Pod {
-        let pods = ["create", "get", "list", "watch", "delete"].map(|verb| Need::new("", "pods", verb));
+        let pods =
+            ["create", "get", "list", "watch", "delete"].map(|verb| Need::new("", "pods", verb));
         // An exec over WebSocket is a get, and newer API servers also ask for create.
         let exec = ["get", "create"].map(|verb| Need::new("", "pods/exec", verb));
-        needs.extend(pods.into_iter().chain(exec).map(|need| need.within(&host.pod.namespace)));
+        needs.extend(
+            pods.into_iter()
+                .chain(exec)
+                .map(|need| need.within(&host.pod.namespace)),
+        );
     }
     needs
 }
 
 fn without_repeats(needs: &[Need]) -> Vec<Need> {
-    let implied = |need: &Need| needs.iter().any(|other| other != need && other.includes(need));
-    needs.iter().filter(|need| !implied(need)).cloned().collect()
+    let implied = |need: &Need| {
+        needs
+            .iter()
+            .any(|other| other != need && other.includes(need))
+    };
+    needs
+        .iter()
+        .filter(|need| !implied(need))
+        .cloned()
+        .collect()
 }
 
 /// The roles as YAML. Each name is a ClusterRole, plus a Role in each namespace where it needs more.
 pub fn rbac(host: &HostAccess) -> String {
-    let inspect: Vec<Need> =
-        inspecting(host).into_iter().filter(|need| !reading().iter().any(|read| read.includes(need))).collect();
+    let inspect: Vec<Need> = inspecting(host)
+        .into_iter()
+        .filter(|need| !reading().iter().any(|read| read.includes(need)))
+        .collect();
     let roles = [
         (
             "unmoor-gate",
             "For check, scan and status with --via none. It writes nothing and reads no Secret.",
             reading(),
         ),
-        ("unmoor-inspect", "Add it to unmoor-gate to look at hosts. It amounts to root on every node.", inspect),
+        (
+            "unmoor-inspect",
+            "Add it to unmoor-gate to look at hosts. It amounts to root on every node.",
+            inspect,
+        ),
         (
             "unmoor-apply",
             "For every command, with no other role. It amounts to root on every node.",
             needs(Work::Apply, host),
         ),
     ];
-    let mut yaml = "# Bind each ClusterRole with a ClusterRoleBinding, and each Role with a RoleBinding.\n".to_owned();
+    let mut yaml =
+        "# Bind each ClusterRole with a ClusterRoleBinding, and each Role with a RoleBinding.\n"
+            .to_owned();
     for (name, purpose, needs) in roles {
-        let namespaces: BTreeSet<Option<&str>> = needs.iter().map(|need| need.namespace.as_deref()).collect();
+        let namespaces: BTreeSet<Option<&str>> =
+            needs.iter().map(|need| need.namespace.as_deref()).collect();
         for namespace in namespaces {
             let (kind, place) = match namespace {
                 None => ("ClusterRole", format!("  # {purpose}\n")),
-                Some(namespace) => ("Role", format!("  namespace: {}\n", serde_json::json!(namespace))),
+                Some(namespace) => (
+                    "Role",
+                    format!("  namespace: {}\n", serde_json::json!(namespace)),
+                ),
             };
-            let rules = rules(needs.iter().filter(|need| need.namespace.as_deref() == namespace));
+            let rules = rules(
+                needs
+                    .iter()
+                    .filter(|need| need.namespace.as_deref() == namespace),
+            );
             yaml += &format!("---\napiVersion: rbac.authorization.k8s.io/v1\nkind: {kind}\n");
             yaml += &format!("metadata:\n  name: {name}\n{place}rules:\n{rules}");
         }
@@ -148,17 +225,27 @@ pub fn rbac(host: &HostAccess) -> String {
 fn rules<'a>(needs: impl Iterator<Item = &'a Need>) -> String {
     let mut verbs: BTreeMap<_, BTreeSet<&str>> = BTreeMap::new();
     for need in needs {
-        verbs.entry((need.group, need.name, need.full_resource())).or_default().insert(need.verb);
+        verbs
+            .entry((need.group, need.name, need.full_resource()))
+            .or_default()
+            .insert(need.verb);
     }
     let mut resources: BTreeMap<_, Vec<String>> = BTreeMap::new();
     for ((group, name, resource), verbs) in verbs {
-        resources.entry((group, name, Vec::from_iter(verbs))).or_default().push(resource);
+        resources
+            .entry((group, name, Vec::from_iter(verbs)))
+            .or_default()
+            .push(resource);
     }
     let mut yaml = String::new();
     for ((group, name, verbs), resources) in resources {
-        let names = name.map(|name| format!("    resourceNames: [{name}]\n")).unwrap_or_default();
+        let names = name
+            .map(|name| format!("    resourceNames: [{name}]\n"))
+            .unwrap_or_default();
         let (resources, verbs) = (resources.join(", "), verbs.join(", "));
-        yaml += &format!("  - apiGroups: [\"{group}\"]\n    resources: [{resources}]\n{names}    verbs: [{verbs}]\n");
+        yaml += &format!(
+            "  - apiGroups: [\"{group}\"]\n    resources: [{resources}]\n{names}    verbs: [{verbs}]\n"
+        );
     }
     yaml
 }
@@ -173,7 +260,10 @@ mod tests {
     type Grant = (Option<String>, String, String, String, Option<String>);
 
     fn host(via: Via) -> HostAccess {
-        let mut host = HostAccess { via, ..HostAccess::default() };
+        let mut host = HostAccess {
+            via,
+            ..HostAccess::default()
+        };
         host.pod.namespace = "123".into();
         host
     }
@@ -181,7 +271,13 @@ mod tests {
     fn wanted(work: Work, via: Via) -> BTreeSet<Grant> {
         let grant = |need: Need| {
             let name = need.name.map(str::to_owned);
-            (need.namespace.clone(), need.group.into(), need.full_resource(), need.verb.into(), name)
+            (
+                need.namespace.clone(),
+                need.group.into(),
+                need.full_resource(),
+                need.verb.into(),
+                name,
+            )
         };
         needs(work, &host(via)).into_iter().map(grant).collect()
     }
@@ -193,14 +289,29 @@ mod tests {
             let value: Value = serde_saphyr::from_str(document).unwrap();
             let (metadata, rules) = match serde_json::from_value::<Role>(value.clone()) {
                 Ok(role) => (role.metadata, role.rules),
-                Err(_) => serde_json::from_value(value).map(|role: ClusterRole| (role.metadata, role.rules)).unwrap(),
+                Err(_) => serde_json::from_value(value)
+                    .map(|role: ClusterRole| (role.metadata, role.rules))
+                    .unwrap(),
             };
-            for rule in rules.unwrap().into_iter().filter(|_| names.contains(&metadata.name.as_deref().unwrap())) {
-                let (group, name) =
-                    (rule.api_groups.unwrap().concat(), rule.resource_names.map(|names| names.concat()));
+            for rule in rules
+                .unwrap()
+                .into_iter()
+                .filter(|_| names.contains(&metadata.name.as_deref().unwrap()))
+            {
+                let (group, name) = (
+                    rule.api_groups.unwrap().concat(),
+                    rule.resource_names.map(|names| names.concat()),
+                );
                 for resource in rule.resources.unwrap() {
-                    let grant =
-                        |verb| (metadata.namespace.clone(), group.clone(), resource.clone(), verb, name.clone());
+                    let grant = |verb| {
+                        (
+                            metadata.namespace.clone(),
+                            group.clone(),
+                            resource.clone(),
+                            verb,
+                            name.clone(),
+                        )
+                    };
                     grants.extend(rule.verbs.iter().cloned().map(grant));
                 }
             }
@@ -211,8 +322,14 @@ mod tests {
     #[test]
     fn the_printed_roles_grant_exactly_what_the_work_needs() {
         for via in [Via::Pod, Via::Ssh, Via::None] {
-            assert_eq!(granted(&["unmoor-gate"], via), wanted(Work::Read, Via::None));
-            assert_eq!(granted(&["unmoor-gate", "unmoor-inspect"], via), wanted(Work::Read, via));
+            assert_eq!(
+                granted(&["unmoor-gate"], via),
+                wanted(Work::Read, Via::None)
+            );
+            assert_eq!(
+                granted(&["unmoor-gate", "unmoor-inspect"], via),
+                wanted(Work::Read, via)
+            );
             assert_eq!(granted(&["unmoor-apply"], via), wanted(Work::Apply, via));
         }
     }
@@ -220,21 +337,32 @@ mod tests {
     #[test]
     fn the_gate_only_reads_and_cannot_reach_a_node() {
         for (_, _, resource, verb, _) in granted(&["unmoor-gate"], Via::Pod) {
-            assert!(["get", "list"].contains(&verb.as_str()), "{verb} {resource}");
-            assert!(!resource.contains('/') && !["secrets", "configmaps"].contains(&resource.as_str()), "{resource}");
+            assert!(
+                ["get", "list"].contains(&verb.as_str()),
+                "{verb} {resource}"
+            );
+            assert!(
+                !resource.contains('/') && !["secrets", "configmaps"].contains(&resource.as_str()),
+                "{resource}"
+            );
         }
     }
 
     #[test]
     fn exec_is_for_the_host_pod_alone_and_the_lease_for_apply() {
         let places = |work, via, subject: &str| -> Vec<_> {
-            let about = needs(work, &host(via)).into_iter().filter(|need| need.full_resource() == subject);
+            let about = needs(work, &host(via))
+                .into_iter()
+                .filter(|need| need.full_resource() == subject);
             about
                 .filter(|need| need.required)
                 .map(|need| format!("{} {}", need.verb, need.namespace.unwrap()))
                 .collect()
         };
-        assert_eq!(places(Work::Apply, Via::Pod, "pods/exec"), ["get 123", "create 123"]);
+        assert_eq!(
+            places(Work::Apply, Via::Pod, "pods/exec"),
+            ["get 123", "create 123"]
+        );
         assert!(places(Work::Apply, Via::Ssh, "pods/exec").is_empty());
         assert!(places(Work::Drain, Via::Pod, "leases").is_empty());
         let lease = ["create", "get", "update", "delete"].map(|verb| format!("{verb} kube-system"));

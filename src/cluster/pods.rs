@@ -46,9 +46,21 @@ fn eviction(pod: &PodRef, server: Version, grace_seconds: Option<u32>) -> Value 
     })
 }
 
-pub async fn evict(api: &Api, pod: &PodRef, server: Version, grace_seconds: Option<u32>) -> Evicted {
+pub async fn evict(
+    api: &Api,
+    pod: &PodRef,
+    server: Version,
+    grace_seconds: Option<u32>,
+) -> Evicted {
     let url = format!("{}/eviction", path(&pod.object.namespace, &pod.object.name));
-    match api.send(Method::POST, &url, Some(&eviction(pod, server, grace_seconds))).await {
+    match api
+        .send(
+            Method::POST,
+            &url,
+            Some(&eviction(pod, server, grace_seconds)),
+        )
+        .await
+    {
         Ok(_) => Evicted::Accepted,
         Err(error) => classify(&error),
     }
@@ -56,19 +68,30 @@ pub async fn evict(api: &Api, pod: &PodRef, server: Version, grace_seconds: Opti
 
 fn classify(error: &ApiError) -> Evicted {
     let message = error.to_string();
-    let later =
-        |seconds: u64| Evicted::Later(message.clone(), error.retry_after().unwrap_or(Duration::from_secs(seconds)));
+    let later = |seconds: u64| {
+        Evicted::Later(
+            message.clone(),
+            error.retry_after().unwrap_or(Duration::from_secs(seconds)),
+        )
+    };
     match error.code() {
         Some(404) => Evicted::Gone,
-        Some(429) if error.has_cause("DisruptionBudget") || message.contains("violate the pod's disruption budget") => {
+        Some(429)
+            if error.has_cause("DisruptionBudget")
+                || message.contains("violate the pod's disruption budget") =>
+        {
             Evicted::ByBudget(message)
         }
         Some(403) if error.has_cause("NamespaceTerminating") => later(30),
         // A negative budget, or too many disruptions that the controller has yet to confirm.
-        Some(403) if message.contains("disruptions allowed") || message.contains("DisruptedPods") => {
+        Some(403)
+            if message.contains("disruptions allowed") || message.contains("DisruptedPods") =>
+        {
             Evicted::ByBudget(message)
         }
-        Some(500) if message.contains("more than one PodDisruptionBudget") => Evicted::Never(message),
+        Some(500) if message.contains("more than one PodDisruptionBudget") => {
+            Evicted::Never(message)
+        }
         // 1.26 can report a failed precondition for the right pod, so the watch decides whether it is gone.
         Some(409) => later(1),
         Some(429) => later(5),
@@ -83,7 +106,14 @@ pub async fn delete_now(api: &Api, pod: &PodRef, unchanged: bool) -> Result<bool
     if unchanged {
         options["preconditions"]["resourceVersion"] = json!(pod.resource_version);
     }
-    match api.call(Method::DELETE, &path(&pod.object.namespace, &pod.object.name), Some(&options)).await {
+    match api
+        .call(
+            Method::DELETE,
+            &path(&pod.object.namespace, &pod.object.name),
+            Some(&options),
+        )
+        .await
+    {
         Ok(_) => Ok(true),
         Err(error) if matches!(error.code(), Some(404 | 409)) => Ok(false),
         Err(error) => Err(error),
@@ -98,42 +128,79 @@ pub async fn rehearse(
     settings: &HostPod,
 ) -> Result<Result<(), String>, ApiError> {
     let manifest = manifests::own(own, node, settings);
-    let url = format!("{}?dryRun=All", collection(manifest["metadata"]["namespace"].as_str().unwrap_or_default()));
+    let url = format!(
+        "{}?dryRun=All",
+        collection(
+            manifest["metadata"]["namespace"]
+                .as_str()
+                .unwrap_or_default()
+        )
+    );
     let admitted = match api.call(Method::POST, &url, Some(&manifest)).await {
         Ok(body) => decode::<FullPod>(&body)?,
         Err(error) if error.is_passing() || error.code() == Some(409) => return Err(error),
         Err(error) => return Ok(Err(error.to_string())),
     };
     let sent: FullPod = decode(manifest.to_string().as_bytes())?;
-    Ok(spoilt(&sent.spec.unwrap_or_default(), &admitted.spec.unwrap_or_default())
-        .map_or(Ok(()), |why| Err(format!("admission {why}"))))
+    Ok(spoilt(
+        &sent.spec.unwrap_or_default(),
+        &admitted.spec.unwrap_or_default(),
+    )
+    .map_or(Ok(()), |why| Err(format!("admission {why}"))))
 }
 
 fn spoilt(sent: &PodSpec, admitted: &PodSpec) -> Option<&'static str> {
-    let containers = admitted.containers.iter().chain(admitted.init_containers.iter().flatten());
-    let requests =
-        containers.filter_map(|container| container.resources.as_ref()?.requests.as_ref()).chain(&admitted.overhead);
+    let containers = admitted
+        .containers
+        .iter()
+        .chain(admitted.init_containers.iter().flatten());
+    let requests = containers
+        .filter_map(|container| container.resources.as_ref()?.requests.as_ref())
+        .chain(&admitted.overhead);
     let terms = |spec: &PodSpec| {
-        spec.affinity.as_ref()?.pod_anti_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.clone()
+        spec.affinity
+            .as_ref()?
+            .pod_anti_affinity
+            .as_ref()?
+            .required_during_scheduling_ignored_during_execution
+            .clone()
     };
     let kept = terms(admitted).unwrap_or_default();
-    if requests.flat_map(|list| list.values()).any(|amount| quantity(&amount.0) != 0.0) {
+    if requests
+        .flat_map(|list| list.values())
+        .any(|amount| quantity(&amount.0) != 0.0)
+    {
         Some("gives it resource requests, for which the kubelet might kill another pod")
-    } else if terms(sent).iter().flatten().any(|term| !kept.contains(term)) {
+    } else if terms(sent)
+        .iter()
+        .flatten()
+        .any(|term| !kept.contains(term))
+    {
         Some("changes its anti-affinity")
-    } else if admitted.priority_class_name != sent.priority_class_name || admitted.node_name != sent.node_name {
+    } else if admitted.priority_class_name != sent.priority_class_name
+        || admitted.node_name != sent.node_name
+    {
         Some("changes its priority or its node")
     } else {
         None
     }
 }
 
-pub async fn create(api: &Api, own: &OwnPod, node: &Node, settings: &HostPod) -> Result<Pod, ApiError> {
+pub async fn create(
+    api: &Api,
+    own: &OwnPod,
+    node: &Node,
+    settings: &HostPod,
+) -> Result<Pod, ApiError> {
     create_from(api, &manifests::own(own, node, settings)).await
 }
 
 pub(super) async fn create_from(api: &Api, manifest: &Value) -> Result<Pod, ApiError> {
-    let url = collection(manifest["metadata"]["namespace"].as_str().unwrap_or_default());
+    let url = collection(
+        manifest["metadata"]["namespace"]
+            .as_str()
+            .unwrap_or_default(),
+    );
     Ok(decode::<WirePod>(&api.call(Method::POST, &url, Some(manifest)).await?)?.into())
 }
 
@@ -144,9 +211,19 @@ mod tests {
 
     #[test]
     fn an_eviction_names_the_pods_uid() {
-        let pod = PodRef { object: ObjectRef::new("Pod", "ns", "db-0"), uid: "u".into(), resource_version: "1".into() };
-        assert_eq!(eviction(&pod, Version::v1(22, 0), None)["deleteOptions"], json!({"preconditions": {"uid": "u"}}));
-        assert_eq!(eviction(&pod, Version::v1(21, 9), Some(5))["apiVersion"], "policy/v1beta1");
+        let pod = PodRef {
+            object: ObjectRef::new("Pod", "ns", "db-0"),
+            uid: "u".into(),
+            resource_version: "1".into(),
+        };
+        assert_eq!(
+            eviction(&pod, Version::v1(22, 0), None)["deleteOptions"],
+            json!({"preconditions": {"uid": "u"}})
+        );
+        assert_eq!(
+            eviction(&pod, Version::v1(21, 9), Some(5))["apiVersion"],
+            "policy/v1beta1"
+        );
     }
 
     #[test]
@@ -155,11 +232,23 @@ mod tests {
             let status = json!({"code": code, "message": message, "details": {"causes": [{"reason": cause}]}});
             classify(&ApiError::Refused(serde_json::from_value(status).unwrap()))
         };
-        assert!(matches!(refusal(429, "", "DisruptionBudget"), Evicted::ByBudget(_)));
-        assert!(matches!(refusal(429, "Too many requests", ""), Evicted::Later(..)));
-        assert!(matches!(refusal(403, "", "NamespaceTerminating"), Evicted::Later(..)));
+        assert!(matches!(
+            refusal(429, "", "DisruptionBudget"),
+            Evicted::ByBudget(_)
+        ));
+        assert!(matches!(
+            refusal(429, "Too many requests", ""),
+            Evicted::Later(..)
+        ));
+        assert!(matches!(
+            refusal(403, "", "NamespaceTerminating"),
+            Evicted::Later(..)
+        ));
         assert!(matches!(refusal(403, "forbidden", ""), Evicted::Never(_)));
-        assert!(matches!(refusal(500, "This pod has more than one PodDisruptionBudget", ""), Evicted::Never(_)));
+        assert!(matches!(
+            refusal(500, "This pod has more than one PodDisruptionBudget", ""),
+            Evicted::Never(_)
+        ));
         assert!(matches!(refusal(500, "etcd", ""), Evicted::Later(..)));
         assert!(matches!(refusal(409, "", ""), Evicted::Later(..)));
         assert_eq!(refusal(404, "", ""), Evicted::Gone);
@@ -168,8 +257,10 @@ mod tests {
     #[test]
     fn a_fence_that_admission_gives_requests_is_refused() {
         let spec = |cpu: &str| {
-            serde_json::from_value(json!({"containers": [{"name": "c", "resources": {"requests": {"cpu": cpu}}}]}))
-                .unwrap()
+            serde_json::from_value(
+                json!({"containers": [{"name": "c", "resources": {"requests": {"cpu": cpu}}}]}),
+            )
+            .unwrap()
         };
         assert_eq!(spoilt(&spec("0"), &spec("0")), None);
         assert!(spoilt(&spec("0"), &spec("1m")).is_some());

@@ -23,7 +23,11 @@ pub struct PodRef {
 
 impl From<&Pod> for PodRef {
     fn from(pod: &Pod) -> Self {
-        Self { object: pod.object(), uid: pod.uid.clone(), resource_version: pod.resource_version.clone() }
+        Self {
+            object: pod.object(),
+            uid: pod.uid.clone(),
+            resource_version: pod.resource_version.clone(),
+        }
     }
 }
 
@@ -42,9 +46,24 @@ pub struct OwnPod {
 impl OwnPod {
     /// The same node and `seed` give the same name, so a repeated creation makes no second pod.
     pub fn new(role: Role, node: &Node, seed: &str) -> Self {
-        let short: String = node.name.chars().take_while(|&c| c != '.').take(36).collect();
-        let name = format!("unmoor-{}-{short}-{}", role.name(), short_digest(format!("{} {seed}", node.uid)));
-        Self { role, name, holds: Vec::new(), terms: Vec::new(), claim: None }
+        let short: String = node
+            .name
+            .chars()
+            .take_while(|&c| c != '.')
+            .take(36)
+            .collect();
+        let name = format!(
+            "unmoor-{}-{short}-{}",
+            role.name(),
+            short_digest(format!("{} {seed}", node.uid))
+        );
+        Self {
+            role,
+            name,
+            holds: Vec::new(),
+            terms: Vec::new(),
+            claim: None,
+        }
     }
 }
 
@@ -142,11 +161,21 @@ pub struct Wait {
 
 impl Wait {
     pub fn new(clock: Clock, limit: Duration, reason: impl Into<String>) -> Self {
-        Self { reason: reason.into(), clock, limit, watch_host: false, findings: Vec::new(), finally: None }
+        Self {
+            reason: reason.into(),
+            clock,
+            limit,
+            watch_host: false,
+            findings: Vec::new(),
+            finally: None,
+        }
     }
 
     pub fn on_host(self) -> Self {
-        Self { watch_host: true, ..self }
+        Self {
+            watch_host: true,
+            ..self
+        }
     }
 
     pub fn reporting(self, findings: Vec<Finding>) -> Self {
@@ -174,19 +203,35 @@ pub struct Decision {
 
 impl Decision {
     pub fn act(phase: Phase, actions: Vec<Action>) -> Self {
-        Self { phase, actions, then: Then::Again }
+        Self {
+            phase,
+            actions,
+            then: Then::Again,
+        }
     }
 
     pub fn wait(phase: Phase, wait: Wait) -> Self {
-        Self { phase, actions: Vec::new(), then: Then::Wait(Box::new(wait)) }
+        Self {
+            phase,
+            actions: Vec::new(),
+            then: Then::Wait(Box::new(wait)),
+        }
     }
 
     pub fn done(phase: Phase, state: &'static str) -> Self {
-        Self { phase, actions: Vec::new(), then: Then::Done(state, Vec::new()) }
+        Self {
+            phase,
+            actions: Vec::new(),
+            then: Then::Done(state, Vec::new()),
+        }
     }
 
     pub fn stop(phase: Phase, findings: Vec<Finding>) -> Self {
-        Self { phase, actions: Vec::new(), then: Then::Stop(findings) }
+        Self {
+            phase,
+            actions: Vec::new(),
+            then: Then::Stop(findings),
+        }
     }
 
     pub fn after(self, actions: Vec<Action>) -> Self {

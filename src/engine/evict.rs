@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow::{Break, Continue};
 
-use super::{Action, Clock, Decision, Eviction, Flow, Goal, Situation, Wait, anchors, fence_for, reasons, repair};
+use super::{
+    Action, Clock, Decision, Eviction, Flow, Goal, Situation, Wait, anchors, fence_for, reasons,
+    repair,
+};
 use crate::model::finding::Finding;
 use crate::model::pod::{Pod, Role};
 use crate::model::record::{Phase, Record};
@@ -30,15 +33,24 @@ pub(super) fn pass(situation: Situation, record: &Record, at_rest: bool) -> Flow
         pods.retain(|(_, pod)| pod.has_counted_volume());
     }
     let tier = pods.first().map(|&(tier, _)| tier);
-    let phase = if pods.is_empty() && record.phase > Phase::Evict { record.phase } else { Phase::Evict };
-    let clock =
-        if pods.is_empty() { (Clock::Unmount, spec.timeouts.unmount) } else { (Clock::Evict, spec.timeouts.evict) };
+    let phase = if pods.is_empty() && record.phase > Phase::Evict {
+        record.phase
+    } else {
+        Phase::Evict
+    };
+    let clock = if pods.is_empty() {
+        (Clock::Unmount, spec.timeouts.unmount)
+    } else {
+        (Clock::Evict, spec.timeouts.evict)
+    };
     let waiting = |reason: String| Wait::new(clock.0, clock.1, reason);
-    let acting = |actions: Vec<Action>| Break(Decision::wait(phase, waiting(String::new())).after(actions));
+    let acting =
+        |actions: Vec<Action>| Break(Decision::wait(phase, waiting(String::new())).after(actions));
 
     // Ordinary pods go first because that frees the fence's slot; once it has stood, it is restored before all else.
-    let fence_due =
-        tier != Some(Tier::Ordinary) || record.phase > Phase::Evict || scene.own_pods(Role::Fence).next().is_some();
+    let fence_due = tier != Some(Tier::Ordinary)
+        || record.phase > Phase::Evict
+        || scene.own_pods(Role::Fence).next().is_some();
     let fence = fence_for(scene).filter(|_| fence_due);
     let slots = fence::free_slots(scene, 0);
     if let Some(fence) = fence.clone().filter(|_| slots > 0) {
@@ -49,28 +61,49 @@ pub(super) fn pass(situation: Situation, record: &Record, at_rest: bool) -> Flow
         return acting(chores);
     }
     if fence.is_some() && tier != Some(Tier::Ordinary) {
-        return Break(Decision::wait(phase, waiting("a free pod slot for the fence".into()).on_host()));
+        return Break(Decision::wait(
+            phase,
+            waiting("a free pod slot for the fence".into()).on_host(),
+        ));
     }
-    let Some(tier) = tier else { return Continue(()) };
+    let Some(tier) = tier else {
+        return Continue(());
+    };
 
     let stuck = anchors::stuck(situation);
     if !stuck.is_empty() {
         let inventory = scene.inventory.iter();
         let mut findings: Vec<Finding> = inventory
-            .flat_map(|inventory| inventory.mounts.iter().filter_map(|mount| damage::busy(inventory, mount)))
+            .flat_map(|inventory| {
+                inventory
+                    .mounts
+                    .iter()
+                    .filter_map(|mount| damage::busy(inventory, mount))
+            })
             .collect();
         let message = |volume: &crate::rules::volumes::Volume| {
-            format!("{} does not unmount, so nothing more is evicted", volume.object())
+            format!(
+                "{} does not unmount, so nothing more is evicted",
+                volume.object()
+            )
         };
-        findings.extend(
-            stuck.iter().map(|volume| Finding::blocker(Rule::VolumeMounted, message(volume)).about(volume.object())),
-        );
+        findings.extend(stuck.iter().map(|volume| {
+            Finding::blocker(Rule::VolumeMounted, message(volume)).about(volume.object())
+        }));
         let wait = Wait::new(Clock::Unmount, spec.timeouts.unmount, reasons(&findings));
         return Break(Decision::wait(phase, wait.on_host().reporting(findings)));
     }
     let mut round = Round::new(situation, record, slots);
-    let in_tier: Vec<&Pod> = pods.iter().filter(|(own, _)| *own == tier).map(|&(_, pod)| pod).collect();
-    let candidates = if tier == Tier::Provider { round.free_providers(&in_tier)? } else { in_tier.clone() };
+    let in_tier: Vec<&Pod> = pods
+        .iter()
+        .filter(|(own, _)| *own == tier)
+        .map(|&(_, pod)| pod)
+        .collect();
+    let candidates = if tier == Tier::Provider {
+        round.free_providers(&in_tier)?
+    } else {
+        in_tier.clone()
+    };
     for pod in candidates.into_iter().filter(|pod| !pod.is_terminating()) {
         round.consider(pod)?;
     }
@@ -84,7 +117,11 @@ pub(super) fn pass(situation: Situation, record: &Record, at_rest: bool) -> Flow
         _ => format!("{} to terminate", count(terminating.len(), "pod")),
     };
     obstacles.extend(terminating.iter().map(|pod| {
-        Finding::blocker(Rule::PodTerminating, format!("{} still terminating", pod.object())).about(pod.object())
+        Finding::blocker(
+            Rule::PodTerminating,
+            format!("{} still terminating", pod.object()),
+        )
+        .about(pod.object())
     }));
     // While only volume-free pods are leaving, the host has nothing to tell.
     let leaving = |mount: &VolumeMount| {
@@ -94,17 +131,29 @@ pub(super) fn pass(situation: Situation, record: &Record, at_rest: bool) -> Flow
     };
     let watch_host = scene.inventory.is_none() || scene.mounts().iter().any(leaving);
     Break(
-        Decision::wait(phase, Wait { watch_host, ..waiting(reason).reporting(obstacles) }).after(round.into_actions()),
+        Decision::wait(
+            phase,
+            Wait {
+                watch_host,
+                ..waiting(reason).reporting(obstacles)
+            },
+        )
+        .after(round.into_actions()),
     )
 }
 
 fn chores(situation: Situation, phase: Phase, at_rest: bool) -> Flow<Vec<Action>> {
     let Situation { scene, .. } = situation;
-    let anchors: Vec<Action> =
-        anchors::stuck(situation).into_iter().filter_map(|volume| anchors::anchor(scene, volume)).take(1).collect();
+    let anchors: Vec<Action> = anchors::stuck(situation)
+        .into_iter()
+        .filter_map(|volume| anchors::anchor(scene, volume))
+        .take(1)
+        .collect();
     let fallen = scene.own_pods(Role::Fence).filter(|fence| !fence.is_live());
-    let mut actions: Vec<Action> =
-        fallen.chain(anchors::needless(situation, false)).map(|pod| Action::Remove(pod.into())).collect();
+    let mut actions: Vec<Action> = fallen
+        .chain(anchors::needless(situation, false))
+        .map(|pod| Action::Remove(pod.into()))
+        .collect();
     actions.extend(anchors);
     if at_rest {
         let mends = due_mends(situation);
@@ -119,22 +168,33 @@ fn chores(situation: Situation, phase: Phase, at_rest: bool) -> Flow<Vec<Action>
 
 fn due_mends(situation: Situation) -> Vec<Mend> {
     let Situation { scene, .. } = situation;
-    let allowed = situation.spec.repair.stale_mounts || matches!(situation.goal, Goal::Repair { .. });
-    let Some(inventory) = scene.inventory.as_ref().filter(|inventory| allowed && inventory.host.steady) else {
+    let allowed =
+        situation.spec.repair.stale_mounts || matches!(situation.goal, Goal::Repair { .. });
+    let Some(inventory) = scene
+        .inventory
+        .as_ref()
+        .filter(|inventory| allowed && inventory.host.steady)
+    else {
         return Vec::new();
     };
     let is_due = |mount: &VolumeMount| {
         let known_to_kubelet = scene.node.volumes_in_use.iter().any(|name| {
-            let handle = inventory.data.get(mount.at.key).map(|data| &data.volume_handle);
+            let handle = inventory
+                .data
+                .get(mount.at.key)
+                .map(|data| &data.volume_handle);
             mount.volume.is_some_and(|volume| volume.is_named_by(name))
                 || handle.is_some_and(|handle| name.ends_with(handle))
         });
         // A pod's own mount that has outlived it keeps the kubelet from unstaging, so that one cannot be left to it.
         let left_to_kubelet = known_to_kubelet && mount.at.place.pod().is_none();
-        let forgotten = !left_to_kubelet && situation.recent.idle_seconds(mount.path().as_str()) >= FORGOTTEN_SECONDS;
+        let forgotten = !left_to_kubelet
+            && situation.recent.idle_seconds(mount.path().as_str()) >= FORGOTTEN_SECONDS;
         !mount.in_use && (mount.stale != Some(Stale::Orphaned) || forgotten)
     };
-    let restores = mends::unreadable(scene, inventory).into_iter().filter_map(|unreadable| unreadable.restore);
+    let restores = mends::unreadable(scene, inventory)
+        .into_iter()
+        .filter_map(|unreadable| unreadable.restore);
     restores.chain(mends::unmounts(inventory, is_due)).collect()
 }
 
@@ -154,20 +214,40 @@ struct Round<'a> {
 impl<'a> Round<'a> {
     fn new(situation: Situation<'a>, record: &'a Record, slots: usize) -> Self {
         let Situation { scene, .. } = situation;
-        let terminating = scene.pods().filter(|pod| pod.is_terminating()).flat_map(|pod| scene.volumes_of(pod));
-        let in_flight = terminating.filter(|volume| volume.attaches(scene.cluster)).map(|volume| volume.name);
-        let in_flight = in_flight.chain(anchors::on_the_clock(scene).into_keys()).collect();
-        Self { situation, record, slots, in_flight, holds: Vec::new(), queues: BTreeMap::new(), obstacles: Vec::new() }
+        let terminating = scene
+            .pods()
+            .filter(|pod| pod.is_terminating())
+            .flat_map(|pod| scene.volumes_of(pod));
+        let in_flight = terminating
+            .filter(|volume| volume.attaches(scene.cluster))
+            .map(|volume| volume.name);
+        let in_flight = in_flight
+            .chain(anchors::on_the_clock(scene).into_keys())
+            .collect();
+        Self {
+            situation,
+            record,
+            slots,
+            in_flight,
+            holds: Vec::new(),
+            queues: BTreeMap::new(),
+            obstacles: Vec::new(),
+        }
     }
 
     /// A provider goes only once no mount but the providers' own is left, and no other provider needs it.
     fn free_providers(&mut self, remaining: &[&'a Pod]) -> Flow<Vec<&'a Pod>> {
         let Situation { scene, spec, .. } = self.situation;
         self.situation.with_fresh_look(Phase::Evict)?;
-        let own: BTreeSet<&str> =
-            remaining.iter().flat_map(|pod| scene.volumes_of(pod)).map(|volume| volume.name).collect();
-        let mounted =
-            scene.mounts().iter().filter(|mount| !mount.volume.is_some_and(|volume| own.contains(volume.name)));
+        let own: BTreeSet<&str> = remaining
+            .iter()
+            .flat_map(|pod| scene.volumes_of(pod))
+            .map(|volume| volume.name)
+            .collect();
+        let mounted = scene
+            .mounts()
+            .iter()
+            .filter(|mount| !mount.volume.is_some_and(|volume| own.contains(volume.name)));
         let attached = scene
             .cluster
             .attachments
@@ -200,58 +280,93 @@ impl<'a> Round<'a> {
             return Continue(());
         }
         let budgets = pods::budgets(scene, pod);
-        let queue = budgets.first().map_or_else(|| pod.uid.clone(), |budget| budget.object().to_string());
-        let versions = budgets.iter().map(|budget| budget.resource_version.as_str()).collect::<Vec<_>>();
+        let queue = budgets
+            .first()
+            .map_or_else(|| pod.uid.clone(), |budget| budget.object().to_string());
+        let versions = budgets
+            .iter()
+            .map(|budget| budget.resource_version.as_str())
+            .collect::<Vec<_>>();
         let circumstances = format!("{versions:?} {}", pod.ready);
         let hold = anchors::missing_hold(self.situation, self.record, pod);
-        if !self.may_ask(pod, &budgets, &queue, &circumstances, hold.is_some()) || !self.can_let_go(pod)? {
+        if !self.may_ask(pod, &budgets, &queue, &circumstances, hold.is_some())
+            || !self.can_let_go(pod)?
+        {
             return Continue(());
         }
         if let Some(hold) = hold {
             if self.slots == 0 {
                 self.obstacles.push(Finding::blocker(
                     Rule::CannotFence,
-                    format!("no free pod slot to hold the replacement of {}", pod.object()),
+                    format!(
+                        "no free pod slot to hold the replacement of {}",
+                        pod.object()
+                    ),
                 ));
                 return Continue(());
             }
             self.slots -= 1;
             self.holds.push(Action::Create(hold));
         }
-        self.in_flight
-            .extend(scene.volumes_of(pod).filter(|volume| volume.attaches(scene.cluster)).map(|volume| volume.name));
-        self.queues.entry(queue).or_default().push(Eviction { pod: pod.into(), circumstances });
+        self.in_flight.extend(
+            scene
+                .volumes_of(pod)
+                .filter(|volume| volume.attaches(scene.cluster))
+                .map(|volume| volume.name),
+        );
+        self.queues.entry(queue).or_default().push(Eviction {
+            pod: pod.into(),
+            circumstances,
+        });
         Continue(())
     }
 
     /// A closed budget is asked once, since some operators act on the attempt, and then again only when it changes.
-    fn may_ask(&mut self, pod: &Pod, budgets: &[&Budget], queue: &str, circumstances: &str, needs_hold: bool) -> bool {
+    fn may_ask(
+        &mut self,
+        pod: &Pod,
+        budgets: &[&Budget],
+        queue: &str,
+        circumstances: &str,
+        needs_hold: bool,
+    ) -> bool {
         let queued = self.queues.get(queue).map_or(0, Vec::len);
         let has_room = |budget: &Budget| {
             pods::allows(budget, pod)
-                && (!pod.ready || usize::try_from(budget.allowed).is_ok_and(|allowed| queued < allowed))
+                && (!pod.ready
+                    || usize::try_from(budget.allowed).is_ok_and(|allowed| queued < allowed))
         };
         let closed = budgets.iter().find(|budget| !has_room(budget));
         let refusal = self.situation.recent.refusals.get(&pod.uid);
         let due = refusal.is_none_or(|refusal| {
             self.situation.scene.now >= refusal.retry_at
-                || refusal.by_budget_in.as_ref().is_some_and(|before| before != circumstances)
+                || refusal
+                    .by_budget_in
+                    .as_ref()
+                    .is_some_and(|before| before != circumstances)
         });
         let obstacle = match (closed, refusal) {
             // A hold that stood while its pod waits could keep the budget from ever opening.
             (Some(budget), _) if refusal.is_some() || needs_hold => {
-                let allowed = usize::try_from(budget.allowed).unwrap_or(0).saturating_sub(queued);
+                let allowed = usize::try_from(budget.allowed)
+                    .unwrap_or(0)
+                    .saturating_sub(queued);
                 Finding::blocker(
                     Rule::BudgetExhausted,
-                    format!("budget {} allows {}", budget.name, count(allowed, "disruption")),
+                    format!(
+                        "budget {} allows {}",
+                        budget.name,
+                        count(allowed, "disruption")
+                    ),
                 )
                 .about(budget.object())
                 .remedy("Bring its other pods back to Ready, or loosen the budget.")
             }
-            (None, Some(refusal)) if !due => {
-                Finding::blocker(Rule::EvictionRefused, format!("{}: {}", pod.object(), refusal.message))
-                    .about(pod.object())
-            }
+            (None, Some(refusal)) if !due => Finding::blocker(
+                Rule::EvictionRefused,
+                format!("{}: {}", pod.object(), refusal.message),
+            )
+            .about(pod.object()),
             _ => return true,
         };
         self.obstacles.push(obstacle);
@@ -277,17 +392,24 @@ impl<'a> Round<'a> {
             return Continue(false);
         };
         let its_own = |mount: &&VolumeMount| {
-            mount.at.place.pod() == Some(pod.host_uid()) || volumes.iter().any(|volume| mount.is_volume(volume.name))
+            mount.at.place.pod() == Some(pod.host_uid())
+                || volumes.iter().any(|volume| mount.is_volume(volume.name))
         };
-        let busy: Vec<Finding> =
-            inventory.mounts.iter().filter(its_own).filter_map(|mount| damage::busy(inventory, mount)).collect();
+        let busy: Vec<Finding> = inventory
+            .mounts
+            .iter()
+            .filter(its_own)
+            .filter_map(|mount| damage::busy(inventory, mount))
+            .collect();
         let free = busy.is_empty();
         self.obstacles.extend(busy);
         Continue(free)
     }
 
     fn into_actions(mut self) -> Vec<Action> {
-        self.holds.extend((!self.queues.is_empty()).then(|| Action::Evict(self.queues.into_values().collect())));
+        self.holds.extend(
+            (!self.queues.is_empty()).then(|| Action::Evict(self.queues.into_values().collect())),
+        );
         self.holds
     }
 }

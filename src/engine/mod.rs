@@ -63,22 +63,33 @@ struct Situation<'a> {
 type Flow<T = ()> = ControlFlow<Decision, T>;
 
 pub fn decide(goal: Goal, plan: &Plan, scene: &Scene, recent: &Recent) -> Decision {
-    let situation = Situation { goal, plan, spec: &plan.spec, scene, recent };
+    let situation = Situation {
+        goal,
+        plan,
+        spec: &plan.spec,
+        scene,
+        recent,
+    };
     if let Some(finding) = foreign_hold(goal, plan, scene.node) {
         return Decision::stop(Phase::Inspect, vec![finding]);
     }
     let record = scene.node.record().ok().flatten();
     let flow = match (goal, &record) {
-        (Goal::Release { abandon }, record) => release::on_request(situation, record.as_ref(), abandon),
+        (Goal::Release { abandon }, record) => {
+            release::on_request(situation, record.as_ref(), abandon)
+        }
         (_, None) => start::begin(situation, None),
-        (Goal::Apply, Some(record)) if record.run.is_none() => start::begin(situation, Some(record)),
+        (Goal::Apply, Some(record)) if record.run.is_none() => {
+            start::begin(situation, Some(record))
+        }
         (Goal::Drain, Some(record)) if record.phase >= Phase::Release || record.repairing => {
             start::begin(situation, Some(record))
         }
-        (_, Some(record)) if record.phase >= Phase::Release => Continue(release::proceed(situation, record)),
-        (_, Some(record)) => {
-            while_held(situation, record).map_break(|decision| noting_phase(situation, record, decision))
+        (_, Some(record)) if record.phase >= Phase::Release => {
+            Continue(release::proceed(situation, record))
         }
+        (_, Some(record)) => while_held(situation, record)
+            .map_break(|decision| noting_phase(situation, record, decision)),
     };
     let (Break(decision) | Continue(decision)) = flow;
     decision
@@ -87,7 +98,10 @@ pub fn decide(goal: Goal, plan: &Plan, scene: &Scene, recent: &Recent) -> Decisi
 fn while_held(situation: Situation, record: &Record) -> Flow<Decision> {
     let node = situation.scene.node;
     if !node.cordoned || !fence::has_topology(situation.scene) {
-        let record = Record { cordoned: record.cordoned || !node.cordoned, ..record.clone() };
+        let record = Record {
+            cordoned: record.cordoned || !node.cordoned,
+            ..record.clone()
+        };
         return Break(Decision::act(record.phase, vec![Action::Hold(record)]));
     }
     match (situation.goal, &record.run) {
@@ -97,8 +111,12 @@ fn while_held(situation: Situation, record: &Record) -> Flow<Decision> {
             evict::pass(situation, record, true)?;
             let proof = situation.verify(record, Phase::Verify)?;
             Continue(
-                Decision::done(Phase::Verify, "drained")
-                    .after([Action::Announce(proof)].into_iter().chain(situation.tidy(false)).collect()),
+                Decision::done(Phase::Verify, "drained").after(
+                    [Action::Announce(proof)]
+                        .into_iter()
+                        .chain(situation.tidy(false))
+                        .collect(),
+                ),
             )
         }
     }
@@ -107,20 +125,38 @@ fn while_held(situation: Situation, record: &Record) -> Flow<Decision> {
 /// Keeps the record's phase up to date for `status`. Once a change has started, the phase never goes back past it.
 fn noting_phase(situation: Situation, record: &Record, mut decision: Decision) -> Decision {
     let ours = record.run.is_some() == (situation.goal == Goal::Apply);
-    let writes = decision.actions.iter().any(|action| matches!(action, Action::Hold(_) | Action::Write(_)));
-    let recordable = decision.phase >= if record.change.is_some() { Phase::Upgrade } else { Phase::Evict };
-    let outdated =
-        decision.phase != record.phase || (record.stopped.is_some() && matches!(decision.then, Then::Wait(_)));
+    let writes = decision
+        .actions
+        .iter()
+        .any(|action| matches!(action, Action::Hold(_) | Action::Write(_)));
+    let recordable = decision.phase
+        >= if record.change.is_some() {
+            Phase::Upgrade
+        } else {
+            Phase::Evict
+        };
+    let outdated = decision.phase != record.phase
+        || (record.stopped.is_some() && matches!(decision.then, Then::Wait(_)));
     if ours && !writes && recordable && outdated {
-        decision.actions.insert(0, Action::Write(record.in_phase(decision.phase, situation.scene.now)));
+        decision.actions.insert(
+            0,
+            Action::Write(record.in_phase(decision.phase, situation.scene.now)),
+        );
     }
     decision
 }
 
 impl Situation<'_> {
     fn gathering(&self, phase: Phase, action: Action) -> Decision {
-        Decision::wait(phase, Wait::new(Clock::Evidence, self.spec.timeouts.unmount.max(Duration::from_mins(1)), ""))
-            .after(vec![action])
+        Decision::wait(
+            phase,
+            Wait::new(
+                Clock::Evidence,
+                self.spec.timeouts.unmount.max(Duration::from_mins(1)),
+                "",
+            ),
+        )
+        .after(vec![action])
     }
 
     fn with_fresh_look(&self, phase: Phase) -> Flow {
@@ -137,7 +173,11 @@ impl Situation<'_> {
             Ok(proof) if self.recent.current => Continue(proof),
             Ok(_) => Break(self.gathering(phase, Action::Recheck)),
             Err(findings) => {
-                let wait = Wait::new(Clock::Unmount, self.spec.timeouts.unmount, reasons(&findings));
+                let wait = Wait::new(
+                    Clock::Unmount,
+                    self.spec.timeouts.unmount,
+                    reasons(&findings),
+                );
                 Break(Decision::wait(phase, wait.on_host().reporting(findings)))
             }
         }
@@ -153,7 +193,10 @@ impl Situation<'_> {
 }
 
 fn reasons(findings: &[Finding]) -> String {
-    let mut messages: Vec<&str> = findings.iter().map(|finding| finding.message.as_str()).collect();
+    let mut messages: Vec<&str> = findings
+        .iter()
+        .map(|finding| finding.message.as_str())
+        .collect();
     messages.dedup();
     some_of(messages)
 }

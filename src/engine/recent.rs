@@ -34,19 +34,40 @@ pub struct Recent {
 
 impl Recent {
     pub fn observe(&mut self, scene: &Scene) {
-        let Some(inventory) = &scene.inventory else { return };
-        let mounts = inventory.mounts.iter().filter(|mount| !mount.in_use).map(|mount| mount.path().to_string());
-        let directories = mends::leftovers(scene, inventory).into_iter().map(|mend| mend.path().to_string());
-        let since = |path: String| (self.idle_since.get(&path).copied().unwrap_or(scene.now), path);
-        self.idle_since = mounts.chain(directories).map(since).map(|(since, path)| (path, since)).collect();
+        let Some(inventory) = &scene.inventory else {
+            return;
+        };
+        let mounts = inventory
+            .mounts
+            .iter()
+            .filter(|mount| !mount.in_use)
+            .map(|mount| mount.path().to_string());
+        let directories = mends::leftovers(scene, inventory)
+            .into_iter()
+            .map(|mend| mend.path().to_string());
+        let since = |path: String| {
+            (
+                self.idle_since.get(&path).copied().unwrap_or(scene.now),
+                path,
+            )
+        };
+        self.idle_since = mounts
+            .chain(directories)
+            .map(since)
+            .map(|(since, path)| (path, since))
+            .collect();
     }
 
     /// For how many seconds looks at the host have shown the path unused.
     pub fn idle_seconds(&self, path: &str) -> i64 {
-        self.idle_since.get(path).zip(self.looked).map_or(0, |(&since, looked)| looked.duration_since(since).as_secs())
+        self.idle_since
+            .get(path)
+            .zip(self.looked)
+            .map_or(0, |(&since, looked)| looked.duration_since(since).as_secs())
     }
 
     pub fn has_fresh_look(&self, now: Timestamp) -> bool {
-        self.looked.is_some_and(|looked| now.duration_since(looked).as_millis() <= FRESH_MILLISECONDS)
+        self.looked
+            .is_some_and(|looked| now.duration_since(looked).as_millis() <= FRESH_MILLISECONDS)
     }
 }

@@ -20,11 +20,17 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const QUEUEING_HINTS_SINCE: Version = Version::v1(32, 0);
 
 /// The `release` command.
-pub(super) fn on_request(situation: Situation, record: Option<&Record>, abandon: bool) -> Flow<Decision> {
+pub(super) fn on_request(
+    situation: Situation,
+    record: Option<&Record>,
+    abandon: bool,
+) -> Flow<Decision> {
     let Situation { scene, .. } = situation;
     let Some(record) = record else {
         // A record that was removed by hand, or that came with a restored Node, leaves the rest behind.
-        let has_remains = scene.pods().any(|pod| matches!(pod.role(), Some(Role::Fence | Role::Hold | Role::Anchor)))
+        let has_remains = scene
+            .pods()
+            .any(|pod| matches!(pod.role(), Some(Role::Fence | Role::Hold | Role::Anchor)))
             || scene.node.labels.contains_key(fence::TOPOLOGY_LABEL);
         let adopted = Record::new(&scene.node.uid, scene.now).in_phase(Phase::Release, scene.now);
         return Break(if has_remains {
@@ -40,7 +46,10 @@ pub(super) fn on_request(situation: Situation, record: Option<&Record>, abandon:
     if let (Some(run), Some(change)) = (&record.run, &record.change) {
         situation.with_fresh_look(record.phase)?;
         match judge_change(scene, record, run, change, abandon) {
-            Ok(how) => actions.push(Action::Close { visit: run.visit, how }),
+            Ok(how) => actions.push(Action::Close {
+                visit: run.visit,
+                how,
+            }),
             Err(gap) => {
                 let remedy = format!(
                     "Finish it with unmoor apply. Or restart the kubelet by hand while the node is drained, and then: unmoor release --abandon {}",
@@ -48,7 +57,9 @@ pub(super) fn on_request(situation: Situation, record: Option<&Record>, abandon:
                 );
                 let finding = Finding::blocker(
                     Rule::NotConfirmed,
-                    format!("a change has started and {gap}, so the next restart could be an undrained upgrade"),
+                    format!(
+                        "a change has started and {gap}, so the next restart could be an undrained upgrade"
+                    ),
                 );
                 let findings = [finding.about(scene.node.object()).remedy(remedy)]
                     .into_iter()
@@ -58,27 +69,48 @@ pub(super) fn on_request(situation: Situation, record: Option<&Record>, abandon:
         }
     }
     // The run ends here, so that a later `apply` does not take this release for its own finished work.
-    actions.push(Action::Write(Record { run: None, change: None, ..record.in_phase(Phase::Release, scene.now) }));
+    actions.push(Action::Write(Record {
+        run: None,
+        change: None,
+        ..record.in_phase(Phase::Release, scene.now)
+    }));
     Continue(Decision::act(Phase::Release, actions))
 }
 
 /// How to close the journal, or why the node must stay held.
-fn judge_change(scene: &Scene, record: &Record, run: &Run, change: &Change, abandon: bool) -> Result<Closed, String> {
+fn judge_change(
+    scene: &Scene,
+    record: &Record,
+    run: &Run,
+    change: &Change,
+    abandon: bool,
+) -> Result<Closed, String> {
     let host = scene.host().ok_or("the host cannot be seen")?;
-    let entries =
-        || host.journal.entries(run.visit).filter(|(name, _)| *name != WATCHDOG && !Stage::Prepare.owns(name));
+    let entries = || {
+        host.journal
+            .entries(run.visit)
+            .filter(|(name, _)| *name != WATCHDOG && !Stage::Prepare.owns(name))
+    };
     if let Some((name, _)) = entries().find(|(_, entry)| entry.state == StepState::Running) {
         return Err(format!("step {name} still runs"));
     }
-    let changing = || entries().filter(|(name, _)| !Stage::Confirm.owns(name)).map(|(_, entry)| entry);
+    let changing = || {
+        entries()
+            .filter(|(name, _)| !Stage::Confirm.owns(name))
+            .map(|(_, entry)| entry)
+    };
     let rolled_back = entries().any(|(name, _)| Stage::Rollback.owns(name))
-        && host.journal.entry(run.visit, WATCHDOG).is_some_and(|entry| entry.state == StepState::Exited(0));
+        && host
+            .journal
+            .entry(run.visit, WATCHDOG)
+            .is_some_and(|entry| entry.state == StepState::Exited(0));
     if abandon || rolled_back {
         let last = changing().max_by_key(|entry| entry.started);
         return target::restart_gap(scene, change, last).map_or(Ok(Closed::Abandoned), Err);
     }
-    let passed =
-        entries().filter(|(name, entry)| Stage::Confirm.owns(name) && entry.state == StepState::Exited(0)).count();
+    let passed = entries()
+        .filter(|(name, entry)| Stage::Confirm.owns(name) && entry.state == StepState::Exited(0))
+        .count();
     let gap = target::restart_gap(scene, change, changing().min_by_key(|entry| entry.started))
         .or_else(|| target::gap(scene, run.kubelet_version.as_ref(), &run.feature_gates))
         .or_else(|| {
@@ -91,16 +123,22 @@ fn judge_change(scene: &Scene, record: &Record, run: &Run, change: &Change, aban
 pub(super) fn proceed(situation: Situation, record: &Record) -> Decision {
     let Situation { scene, .. } = situation;
     let fences = scene.own_pods(Role::Fence);
-    let removals: Vec<Action> =
-        fences.chain(anchors::needless(situation, true)).map(|pod| Action::Remove(pod.into())).collect();
+    let removals: Vec<Action> = fences
+        .chain(anchors::needless(situation, true))
+        .map(|pod| Action::Remove(pod.into()))
+        .collect();
     if !removals.is_empty() {
-        return Decision::wait(record.phase, Wait::new(Clock::Release, PATIENCE, "")).after(removals);
+        return Decision::wait(record.phase, Wait::new(Clock::Release, PATIENCE, ""))
+            .after(removals);
     }
     if record.phase == Phase::Release {
         // The record stays in this phase until the held pods are woken, so a crash in between repeats it.
         let mut actions: Vec<Action> = Vec::new();
         if record.cordoned {
-            actions.push(Action::Uncordon(Record { cordoned: false, ..record.clone() }));
+            actions.push(Action::Uncordon(Record {
+                cordoned: false,
+                ..record.clone()
+            }));
         } else {
             actions.extend(
                 scene
@@ -121,32 +159,68 @@ pub(super) fn proceed(situation: Situation, record: &Record) -> Decision {
     if !lingering.is_empty() {
         return Decision::wait(
             Phase::Release,
-            Wait::new(Clock::Release, PATIENCE, reasons(&lingering)).on_host().reporting(lingering),
+            Wait::new(Clock::Release, PATIENCE, reasons(&lingering))
+                .on_host()
+                .reporting(lingering),
         );
     }
     let forget = Action::Forget(record.clone());
-    let unsettled = if situation.goal == Goal::Apply { unsettled(scene, record) } else { Vec::new() };
+    let unsettled = if situation.goal == Goal::Apply {
+        unsettled(scene, record)
+    } else {
+        Vec::new()
+    };
     if !unsettled.is_empty() {
-        let wait = Wait::new(Clock::Settle, situation.spec.timeouts.settle, reasons(&unsettled)).reporting(unsettled);
-        return Decision::wait(Phase::Settle, Wait { finally: Some(forget), ..wait });
+        let wait = Wait::new(
+            Clock::Settle,
+            situation.spec.timeouts.settle,
+            reasons(&unsettled),
+        )
+        .reporting(unsettled);
+        return Decision::wait(
+            Phase::Settle,
+            Wait {
+                finally: Some(forget),
+                ..wait
+            },
+        );
     }
-    let phase = if situation.goal == Goal::Apply { Phase::Settle } else { Phase::Release };
-    Decision { phase, actions: vec![forget], then: ending(situation, record) }
+    let phase = if situation.goal == Goal::Apply {
+        Phase::Settle
+    } else {
+        Phase::Release
+    };
+    Decision {
+        phase,
+        actions: vec![forget],
+        then: ending(situation, record),
+    }
 }
 
 fn lingering(scene: &Scene, pod: &Pod) -> Finding {
-    let message = format!("{} stays until pv/{} is seen to be unmounted", pod.object(), pod.holds.join(", pv/"));
+    let message = format!(
+        "{} stays until pv/{} is seen to be unmounted",
+        pod.object(),
+        pod.holds.join(", pv/")
+    );
     let remedy = format!(
         "See what holds it with unmoor scan {0}, end that, and then: unmoor release {0}",
         quote(&scene.node.name)
     );
-    Finding::blocker(Rule::VolumeMounted, message).about(pod.object()).remedy(remedy)
+    Finding::blocker(Rule::VolumeMounted, message)
+        .about(pod.object())
+        .remedy(remedy)
 }
 
 /// Whether an unbound pod waits for this node because of the fence. Its controller replaces it at no cost.
 fn was_held(scene: &Scene, record: &Record, pod: &Pod) -> bool {
-    let Some(owner) = pod.owner.as_ref().filter(|_| pod.is_live()) else { return false };
-    let evicted = record.evicted.iter().any(|evicted| evicted.uid == owner.uid);
+    let Some(owner) = pod.owner.as_ref().filter(|_| pod.is_live()) else {
+        return false;
+    };
+    let evicted = record
+        .evicted
+        .iter()
+        .any(|evicted| evicted.uid == owner.uid);
     match owner.kind.as_str() {
         "DaemonSet" => {
             (evicted || pod.has_counted_volume())
@@ -165,33 +239,60 @@ fn was_held(scene: &Scene, record: &Record, pod: &Pod) -> bool {
 
 /// The ready pods of each owner; for a DaemonSet, only on this node.
 pub(super) fn ready_counts(scene: &Scene, owners: &[Evicted]) -> Vec<u32> {
-    let mut counts: HashMap<&str, u32> = owners.iter().map(|owner| (owner.uid.as_str(), 0)).collect();
-    for pod in scene.cluster.every_pod().filter(|pod| pod.ready && pod.is_live()) {
-        let owner = pod.owner.as_ref().filter(|owner| owner.kind != "DaemonSet" || pod.node == scene.node.name);
+    let mut counts: HashMap<&str, u32> =
+        owners.iter().map(|owner| (owner.uid.as_str(), 0)).collect();
+    for pod in scene
+        .cluster
+        .every_pod()
+        .filter(|pod| pod.ready && pod.is_live())
+    {
+        let owner = pod
+            .owner
+            .as_ref()
+            .filter(|owner| owner.kind != "DaemonSet" || pod.node == scene.node.name);
         if let Some(count) = owner.and_then(|owner| counts.get_mut(owner.uid.as_str())) {
             *count += 1;
         }
     }
-    owners.iter().map(|owner| counts[owner.uid.as_str()]).collect()
+    owners
+        .iter()
+        .map(|owner| counts[owner.uid.as_str()])
+        .collect()
 }
 
 fn unsettled(scene: &Scene, record: &Record) -> Vec<Finding> {
     let (cluster, node) = (scene.cluster, scene.node);
     let wanted = |owner: &Evicted| {
         let is_its = |pod: &Pod| pod.owner.as_ref().is_some_and(|own| own.uid == owner.uid);
-        match (owner.kind.as_str(), cluster.workloads.get(&owner.kind, &owner.uid)) {
+        match (
+            owner.kind.as_str(),
+            cluster.workloads.get(&owner.kind, &owner.uid),
+        ) {
             ("DaemonSet", Some(set)) => {
                 let tolerated = node.taints.iter().all(|taint| {
-                    taint.key.starts_with("node.kubernetes.io/") || set.template.placement.tolerates(taint)
+                    taint.key.starts_with("node.kubernetes.io/")
+                        || set.template.placement.tolerates(taint)
                 });
                 u32::from(tolerated && set.template.placement.selects(node))
             }
             ("Job", _) | ("DaemonSet" | "ReplicaSet" | "StatefulSet", None) => 0,
             // What needs a node that someone else has cordoned cannot come back through us.
-            _ if node.cordoned && cluster.unbound_pods().any(|pod| is_its(pod) && pod.problem.is_some()) => 0,
+            _ if node.cordoned
+                && cluster
+                    .unbound_pods()
+                    .any(|pod| is_its(pod) && pod.problem.is_some()) =>
+            {
+                0
+            }
             (_, Some(workload)) => workload.desired,
             // Nothing says how many pods an operator wants, and some never replace theirs.
-            (_, None) if cluster.every_pod().any(|pod| is_its(pod) && pod.is_live() && !pod.ready) => u32::MAX,
+            (_, None)
+                if cluster
+                    .every_pod()
+                    .any(|pod| is_its(pod) && pod.is_live() && !pod.ready) =>
+            {
+                u32::MAX
+            }
             (_, None) => 0,
         }
         .min(owner.ready)
@@ -224,11 +325,9 @@ pub(super) fn ending(situation: Situation, record: &Record) -> Then {
                 Rule::RolledBack,
                 "the new kubelet was not healthy in time, and the node rolled itself back",
             );
-            Then::Stop(vec![
-                finding
-                    .about(node.object())
-                    .remedy("Read the kubelet's log on the node, correct the plan, and run apply again."),
-            ])
+            Then::Stop(vec![finding.about(node.object()).remedy(
+                "Read the kubelet's log on the node, correct the plan, and run apply again.",
+            )])
         }
         Goal::Apply => {
             let note = |volume: &ObjectRef| {
@@ -238,7 +337,11 @@ pub(super) fn ending(situation: Situation, record: &Record) -> Then {
                 Finding::note(Rule::VolumeMigrated, message).about(volume.clone())
             };
             Then::Done(
-                if record.change.is_some() { "upgraded" } else { "mended" },
+                if record.change.is_some() {
+                    "upgraded"
+                } else {
+                    "mended"
+                },
                 record.migrating.iter().map(note).collect(),
             )
         }

@@ -27,25 +27,49 @@ fn curable(scene: &Scene) -> Vec<Finding> {
 /// The live pods that must go before their volumes can be mended.
 pub(super) fn affected<'a>(scene: &Scene<'a>) -> Vec<&'a Pod> {
     // The file is written again under a running pod, and an orphan's volume has moved on without it.
-    let needs_eviction = |finding: &Finding| !matches!(finding.rule, Rule::VolumeDataUnreadable | Rule::OrphanedMount);
-    let damaged: Vec<ObjectRef> =
-        curable(scene).into_iter().filter(needs_eviction).filter_map(|finding| finding.object).collect();
-    let is_affected = |pod: &&'a Pod| {
-        damaged.contains(&pod.object()) || scene.volumes_of(pod).any(|volume| damaged.contains(&volume.object()))
+    let needs_eviction = |finding: &Finding| {
+        !matches!(
+            finding.rule,
+            Rule::VolumeDataUnreadable | Rule::OrphanedMount
+        )
     };
-    scene.pods().filter(|pod| pod.is_live() && pod.static_uid.is_none()).filter(is_affected).collect()
+    let damaged: Vec<ObjectRef> = curable(scene)
+        .into_iter()
+        .filter(needs_eviction)
+        .filter_map(|finding| finding.object)
+        .collect();
+    let is_affected = |pod: &&'a Pod| {
+        damaged.contains(&pod.object())
+            || scene
+                .volumes_of(pod)
+                .any(|volume| damaged.contains(&volume.object()))
+    };
+    scene
+        .pods()
+        .filter(|pod| pod.is_live() && pod.static_uid.is_none())
+        .filter(is_affected)
+        .collect()
 }
 
 /// They all wait for the fence.
 pub(super) fn to_evict<'a>(situation: Situation<'a>) -> Vec<(Tier, &'a Pod)> {
-    affected(situation.scene).into_iter().map(|pod| (Tier::Tolerant, pod)).collect()
+    affected(situation.scene)
+        .into_iter()
+        .map(|pod| (Tier::Tolerant, pod))
+        .collect()
 }
 
 pub(super) fn force_deletions(situation: Situation) -> Vec<Action> {
     let Situation { scene, .. } = situation;
-    let Some(inventory) =
-        scene.inventory.as_ref().filter(|_| matches!(situation.goal, Goal::Repair { force_delete: true, .. }))
-    else {
+    let Some(inventory) = scene.inventory.as_ref().filter(|_| {
+        matches!(
+            situation.goal,
+            Goal::Repair {
+                force_delete: true,
+                ..
+            }
+        )
+    }) else {
         return Vec::new();
     };
     scene
@@ -64,34 +88,68 @@ pub(super) fn inspect(situation: Situation) -> Flow<Vec<Finding>> {
     if curable(scene).is_empty() && force_deletions(situation).is_empty() {
         let tidy = leftovers(situation, Phase::Inspect)?;
         return Break(
-            Decision::done(Phase::Inspect, if tidy.is_empty() { "nothing mended" } else { "mended" }).after(tidy),
+            Decision::done(
+                Phase::Inspect,
+                if tidy.is_empty() {
+                    "nothing mended"
+                } else {
+                    "mended"
+                },
+            )
+            .after(tidy),
         );
     }
     let evicted = to_evict(situation);
     let mut found: Vec<Finding> = inspect::not_ready(scene).into_iter().collect();
-    found.extend(evicted.iter().flat_map(|(_, pod)| inspect::eviction_findings(scene, spec, pod)));
+    found.extend(
+        evicted
+            .iter()
+            .flat_map(|(_, pod)| inspect::eviction_findings(scene, spec, pod)),
+    );
     let concerns = |finding: &Finding| {
         finding.object.as_ref().is_some_and(|object| {
             *object == scene.node.object()
                 || evicted.iter().any(|(_, pod)| {
                     *object == pod.object()
-                        || scene.cluster.workload_of(pod).is_some_and(|owner| *object == owner.object())
+                        || scene
+                            .cluster
+                            .workload_of(pod)
+                            .is_some_and(|owner| *object == owner.object())
                 })
         })
     };
-    found.extend(fence::obstacles(scene, &evicted).into_iter().filter(concerns));
+    found.extend(
+        fence::obstacles(scene, &evicted)
+            .into_iter()
+            .filter(concerns),
+    );
     Continue(found)
 }
 
 fn leftovers(situation: Situation, phase: Phase) -> Flow<Vec<Action>> {
-    let mends: Vec<Mend> =
-        situation.scene.inventory.iter().flat_map(|inventory| mends::leftovers(situation.scene, inventory)).collect();
-    if mends.iter().any(|mend| situation.recent.idle_seconds(mend.path().as_str()) < LEFTOVER_SECONDS) {
-        let wait =
-            Wait::new(Clock::Unmount, situation.spec.timeouts.unmount, "the kubelet to remove its own directories");
+    let mends: Vec<Mend> = situation
+        .scene
+        .inventory
+        .iter()
+        .flat_map(|inventory| mends::leftovers(situation.scene, inventory))
+        .collect();
+    if mends
+        .iter()
+        .any(|mend| situation.recent.idle_seconds(mend.path().as_str()) < LEFTOVER_SECONDS)
+    {
+        let wait = Wait::new(
+            Clock::Unmount,
+            situation.spec.timeouts.unmount,
+            "the kubelet to remove its own directories",
+        );
         return Break(Decision::wait(phase, wait.on_host()));
     }
-    Continue((!mends.is_empty()).then_some(Action::Tidy(mends)).into_iter().collect())
+    Continue(
+        (!mends.is_empty())
+            .then_some(Action::Tidy(mends))
+            .into_iter()
+            .collect(),
+    )
 }
 
 pub(super) fn proceed(situation: Situation, record: &Record) -> Flow<Decision> {
@@ -103,10 +161,19 @@ pub(super) fn proceed(situation: Situation, record: &Record) -> Flow<Decision> {
     let unfinished = unfinished(scene);
     if !unfinished.is_empty() {
         let wait = Wait::new(Clock::Unmount, spec.timeouts.unmount, reasons(&unfinished));
-        return Break(Decision::wait(Phase::Verify, wait.on_host().reporting(unfinished)));
+        return Break(Decision::wait(
+            Phase::Verify,
+            wait.on_host().reporting(unfinished),
+        ));
     }
     let mut actions = leftovers(situation, Phase::Verify)?;
-    if matches!(situation.goal, Goal::Repair { keep_hold: true, .. }) {
+    if matches!(
+        situation.goal,
+        Goal::Repair {
+            keep_hold: true,
+            ..
+        }
+    ) {
         return Continue(Decision::done(Phase::Verify, "mended, and still held").after(actions));
     }
     actions.push(Action::Write(record.in_phase(Phase::Release, scene.now)));
@@ -119,30 +186,44 @@ fn unfinished(scene: &Scene) -> Vec<Finding> {
         return vec![scene.unreachable()];
     }
     let mut found = curable(scene);
-    let is_held = |name: &str| scene.mounts().iter().any(|mount| mount.is_volume(name) && !mount.holders.is_empty());
+    let is_held = |name: &str| {
+        scene
+            .mounts()
+            .iter()
+            .any(|mount| mount.is_volume(name) && !mount.holders.is_empty())
+    };
     let leaving = |pod: &&Pod| {
         pod.is_terminating()
             && pod.finalizers.is_empty()
             && pod.has_counted_volume()
             && pod.role() != Some(Role::Anchor)
     };
-    for pod in scene.pods().filter(leaving).filter(|pod| !scene.volumes_of(pod).any(|volume| is_held(volume.name))) {
+    for pod in scene
+        .pods()
+        .filter(leaving)
+        .filter(|pod| !scene.volumes_of(pod).any(|volume| is_held(volume.name)))
+    {
         found.push(
-            Finding::blocker(Rule::PodTerminating, format!("{} still terminating", pod.object())).about(pod.object()),
+            Finding::blocker(
+                Rule::PodTerminating,
+                format!("{} still terminating", pod.object()),
+            )
+            .about(pod.object()),
         );
     }
-    let attachments =
-        scene.cluster.attachments.of(&scene.node.name).filter(|attachment| attachment.detach_error.is_none());
-    for name in
-        attachments.map(|attachment| attachment.volume.as_str()).filter(|name| !name.is_empty() && !is_held(name))
+    let attachments = scene
+        .cluster
+        .attachments
+        .of(&scene.node.name)
+        .filter(|attachment| attachment.detach_error.is_none());
+    for name in attachments
+        .map(|attachment| attachment.volume.as_str())
+        .filter(|name| !name.is_empty() && !is_held(name))
     {
         if scene.users_of(name).next().is_none() {
             found.push(
-                Finding::blocker(Rule::VolumeAttached, format!("pv/{name} still attached")).about(ObjectRef::new(
-                    "PersistentVolume",
-                    "",
-                    name,
-                )),
+                Finding::blocker(Rule::VolumeAttached, format!("pv/{name} still attached"))
+                    .about(ObjectRef::new("PersistentVolume", "", name)),
             );
         }
     }

@@ -17,7 +17,9 @@ use crate::plan::{Plan, Step};
 use crate::rules::fence::TOPOLOGY_LABEL;
 use crate::rules::mends::Mend;
 use crate::rules::scene::Scene;
-use crate::testing::{HOST_DISK, NODE, World, device_of, legacy_path, mount, pod_path, staging_path};
+use crate::testing::{
+    HOST_DISK, NODE, World, device_of, legacy_path, mount, pod_path, staging_path,
+};
 
 const VOLUMES: [&str; 3] = ["db", "agent", "late"];
 /// Meddling ends after this many ticks, and the run must then finish.
@@ -39,7 +41,11 @@ struct Simulation {
 }
 
 fn plan() -> Plan {
-    let step = |name: &str| Step { name: name.into(), run: Some("true".into()), ..Step::default() };
+    let step = |name: &str| Step {
+        name: name.into(),
+        run: Some("true".into()),
+        ..Step::default()
+    };
     let mut plan = Plan::default();
     plan.spec.target.kubelet_version = Some("v1.24.3".parse().unwrap());
     plan.spec.steps.prepare = vec![step("download")];
@@ -56,7 +62,10 @@ impl Simulation {
         world.run("DaemonSet", "agent", Some("agent"));
         world.run("DaemonSet", "logs", None);
         world.node().cordoned = cordoned;
-        let (rng, mirror) = (TestRng::from_seed(RngAlgorithm::ChaCha, &seed), world.cluster.clone());
+        let (rng, mirror) = (
+            TestRng::from_seed(RngAlgorithm::ChaCha, &seed),
+            world.cluster.clone(),
+        );
         Self {
             rng,
             world,
@@ -88,8 +97,10 @@ impl Simulation {
         self.world.now += SignedDuration::from_millis(400);
         self.world.host.now = self.world.now;
         for pod in self.pods().into_iter().filter(|pod| pod.role().is_none()) {
-            let published =
-                VOLUMES.map(|volume| pod_path(&pod.uid, volume)).into_iter().find(|path| self.world.is_mounted(path));
+            let published = VOLUMES
+                .map(|volume| pod_path(&pod.uid, volume))
+                .into_iter()
+                .find(|path| self.world.is_mounted(path));
             match (pod.is_terminating(), self.world.runs(&pod.uid), published) {
                 _ if self.one_in(2) => {}
                 (false, false, _) => self.world.start(&pod.uid),
@@ -108,8 +119,20 @@ impl Simulation {
 
     fn unstage_and_detach(&mut self, volume: &str) {
         let wanted = self.pods().iter().any(|pod| pod.name.starts_with(volume));
-        let mounts = self.world.host.table.mounts.iter().filter(|mount| mount.device == device_of(volume)).count();
-        let staging = if self.world.node().version().is_some_and(|version| version.minor >= 24) {
+        let mounts = self
+            .world
+            .host
+            .table
+            .mounts
+            .iter()
+            .filter(|mount| mount.device == device_of(volume))
+            .count();
+        let staging = if self
+            .world
+            .node()
+            .version()
+            .is_some_and(|version| version.minor >= 24)
+        {
             staging_path(volume)
         } else {
             legacy_path(volume)
@@ -117,25 +140,43 @@ impl Simulation {
         if wanted || self.one_in(2) {
         } else if mounts == 1 && self.world.is_mounted(&staging) {
             self.world.unmount(&staging);
-        } else if mounts == 0 && self.pods().iter().all(|pod| !pod.holds.iter().any(|held| held == volume)) {
+        } else if mounts == 0
+            && self
+                .pods()
+                .iter()
+                .all(|pod| !pod.holds.iter().any(|held| held == volume))
+        {
             self.world.cluster.attachments.remove(NODE, volume);
         }
     }
 
     fn replace_pods(&mut self) {
-        let fenced = self.pods().iter().any(|pod| pod.role() == Some(Role::Fence))
+        let fenced = self
+            .pods()
+            .iter()
+            .any(|pod| pod.role() == Some(Role::Fence))
             && self.world.node().labels.contains_key(TOPOLOGY_LABEL);
-        for workload in self.world.cluster.workloads.all().cloned().collect::<Vec<_>>() {
-            let exists = self
-                .world
-                .cluster
-                .every_pod()
-                .any(|pod| pod.owner.as_ref().is_some_and(|owner| owner.uid == workload.uid));
+        for workload in self
+            .world
+            .cluster
+            .workloads
+            .all()
+            .cloned()
+            .collect::<Vec<_>>()
+        {
+            let exists = self.world.cluster.every_pod().any(|pod| {
+                pod.owner
+                    .as_ref()
+                    .is_some_and(|owner| owner.uid == workload.uid)
+            });
             if exists || self.one_in(2) {
             } else if workload.kind != "DaemonSet" {
                 let uid = self.world.bind(&workload, "n2");
                 let pod = self.world.cluster.pods.remove("n2", &uid).unwrap();
-                self.world.cluster.put_pod(Pod { ready: true, ..*pod });
+                self.world.cluster.put_pod(Pod {
+                    ready: true,
+                    ..*pod
+                });
             } else if !fenced {
                 self.world.bind(&workload, NODE);
             }
@@ -159,8 +200,13 @@ impl Simulation {
                 (Some(self.world.now), Some("v1.24.3".parse().unwrap()));
         }
         let ends = self.one_in(2);
-        for (name, entry) in
-            self.world.host.journal.steps.iter_mut().filter(|(_, entry)| ends && entry.state == StepState::Running)
+        for (name, entry) in self
+            .world
+            .host
+            .journal
+            .steps
+            .iter_mut()
+            .filter(|(_, entry)| ends && entry.state == StepState::Running)
         {
             entry.state = StepState::Exited(0);
             self.restart_due |= name == "upgrade-restart";
@@ -169,7 +215,11 @@ impl Simulation {
 
     fn meddle(&mut self) {
         if self.trouble(25) {
-            for fence in self.pods().iter().filter(|pod| pod.role() == Some(Role::Fence)) {
+            for fence in self
+                .pods()
+                .iter()
+                .filter(|pod| pod.role() == Some(Role::Fence))
+            {
                 self.world.cluster.pods.remove(NODE, &fence.uid);
             }
         }
@@ -182,13 +232,20 @@ impl Simulation {
         }
         // A pod that the API drops while its container runs on.
         if self.trouble(80)
-            && let Some(pod) = self.pods().iter().find(|pod| pod.is_terminating() && pod.has_counted_volume())
+            && let Some(pod) = self
+                .pods()
+                .iter()
+                .find(|pod| pod.is_terminating() && pod.has_counted_volume())
         {
             self.world.cluster.pods.remove(NODE, &pod.uid);
         }
         // A host process that takes a disk into a namespace of its own.
-        if self.trouble(80) && self.world.node().is_held() && self.world.cluster.attachments.get(NODE, "db").is_some() {
-            self.world.process(Some("holder"), vec![mount(device_of("db"), "/backup")]);
+        if self.trouble(80)
+            && self.world.node().is_held()
+            && self.world.cluster.attachments.get(NODE, "db").is_some()
+        {
+            self.world
+                .process(Some("holder"), vec![mount(device_of("db"), "/backup")]);
         }
         if self.one_in(20) {
             let known: Vec<String> = self.pods().into_iter().map(|pod| pod.uid).collect();
@@ -199,12 +256,19 @@ impl Simulation {
                 .values()
                 .filter_map(|process| process.pod.clone())
                 .filter(|uid| !known.contains(uid));
-            strangers.collect::<Vec<_>>().iter().for_each(|uid| self.world.stop_processes(uid));
+            strangers
+                .collect::<Vec<_>>()
+                .iter()
+                .for_each(|uid| self.world.stop_processes(uid));
         }
     }
 
     fn crash(&mut self) {
-        (self.sight, self.recent, self.mirror) = (Sight::Skipped, Recent::default(), self.world.cluster.clone());
+        (self.sight, self.recent, self.mirror) = (
+            Sight::Skipped,
+            Recent::default(),
+            self.world.cluster.clone(),
+        );
         self.crashes += 1;
     }
 
@@ -219,37 +283,72 @@ impl Simulation {
 
     fn assert_promise(&self) {
         let (host, cluster) = (&self.world.host, &self.world.cluster);
-        let mounted: Vec<_> =
-            host.tables().flat_map(|table| &table.mounts).filter(|mount| mount.device != HOST_DISK).collect();
+        let mounted: Vec<_> = host
+            .tables()
+            .flat_map(|table| &table.mounts)
+            .filter(|mount| mount.device != HOST_DISK)
+            .collect();
         assert!(mounted.is_empty(), "a step started with {mounted:?}");
-        assert_eq!(cluster.attachments.of(NODE).count(), 0, "a step started with a volume attached");
+        assert_eq!(
+            cluster.attachments.of(NODE).count(),
+            0,
+            "a step started with a volume attached"
+        );
         assert!(
-            cluster.pods_on(NODE).all(|pod| !pod.is_terminating() && !pod.has_counted_volume()),
+            cluster
+                .pods_on(NODE)
+                .all(|pod| !pod.is_terminating() && !pod.has_counted_volume()),
             "a step started beside a pod"
         );
         assert!(
-            cluster.nodes[NODE].cordoned && cluster.pods_on(NODE).any(|pod| pod.role() == Some(Role::Fence)),
+            cluster.nodes[NODE].cordoned
+                && cluster
+                    .pods_on(NODE)
+                    .any(|pod| pod.role() == Some(Role::Fence)),
             "a step started unfenced"
         );
-        assert!(cluster.nodes[NODE].record().unwrap().unwrap().change.is_some(), "a step started unrecorded");
+        assert!(
+            cluster.nodes[NODE]
+                .record()
+                .unwrap()
+                .unwrap()
+                .change
+                .is_some(),
+            "a step started unrecorded"
+        );
     }
 
     /// As the API server would: only if the Node is still the one that was seen.
-    fn write(&mut self, record: Option<&Record>, change: impl FnOnce(&mut crate::model::node::Node)) -> bool {
+    fn write(
+        &mut self,
+        record: Option<&Record>,
+        change: impl FnOnce(&mut crate::model::node::Node),
+    ) -> bool {
         if self.mirror.nodes[NODE] != *self.world.node() {
             return false;
         }
         let node = self.world.node();
-        node.annotations = record.map(|record| (ANNOTATION.to_owned(), record.to_json())).into_iter().collect();
+        node.annotations = record
+            .map(|record| (ANNOTATION.to_owned(), record.to_json()))
+            .into_iter()
+            .collect();
         change(node);
-        self.mirror.nodes.insert(NODE.into(), self.world.node().clone());
+        self.mirror
+            .nodes
+            .insert(NODE.into(), self.world.node().clone());
         true
     }
 
     fn create(&mut self, own: OwnPod) {
         if self.pods().iter().all(|pod| pod.name != own.name) {
             let labels = Labels::from([(ROLE_LABEL.into(), own.role.name().into())]);
-            let (owner, created) = (Some(Owner { kind: "Node".into(), ..Owner::default() }), Some(self.world.now));
+            let (owner, created) = (
+                Some(Owner {
+                    kind: "Node".into(),
+                    ..Owner::default()
+                }),
+                Some(self.world.now),
+            );
             let pod = Pod {
                 name: own.name,
                 uid: self.world.next_uid(),
@@ -289,23 +388,31 @@ impl Simulation {
             Action::Recheck => {
                 self.look();
                 let pods = |cluster: &Cluster| cluster.pods_on(NODE).cloned().collect::<Vec<_>>();
-                self.recent.current =
-                    self.mirror.nodes == self.world.cluster.nodes && pods(&self.mirror) == pods(&self.world.cluster);
+                self.recent.current = self.mirror.nodes == self.world.cluster.nodes
+                    && pods(&self.mirror) == pods(&self.world.cluster);
             }
             Action::Hold(record) => {
                 return self.write(Some(&record), |node| {
-                    (node.cordoned, node.labels) = (true, [(TOPOLOGY_LABEL.into(), node.uid.clone())].into())
+                    (node.cordoned, node.labels) =
+                        (true, [(TOPOLOGY_LABEL.into(), node.uid.clone())].into())
                 });
             }
             Action::Write(record) => return self.write(Some(&record), |_| {}),
-            Action::Uncordon(record) => return self.write(Some(&record), |node| node.cordoned = false),
+            Action::Uncordon(record) => {
+                return self.write(Some(&record), |node| node.cordoned = false);
+            }
             Action::Forget(_) => return self.write(None, |node| node.labels.clear()),
             Action::Create(own) => self.create(own),
             Action::Remove(pod) => drop(self.world.cluster.pods.remove(NODE, &pod.uid)),
             Action::Evict(queues) => {
                 for eviction in queues.into_iter().flatten() {
-                    let Some(pod) = self.world.cluster.pods.get(NODE, &eviction.pod.uid) else { continue };
-                    assert!(!pod.name.starts_with("logs"), "a DaemonSet with no volume was evicted");
+                    let Some(pod) = self.world.cluster.pods.get(NODE, &eviction.pod.uid) else {
+                        continue;
+                    };
+                    assert!(
+                        !pod.name.starts_with("logs"),
+                        "a DaemonSet with no volume was evicted"
+                    );
                     let now = self.world.now;
                     self.world.edit(&eviction.pod.uid, |pod| {
                         pod.deleted = pod.deleted.or(Some(now + SignedDuration::from_secs(30)))
@@ -358,7 +465,12 @@ impl Simulation {
                 self.mirror = self.world.cluster.clone();
             }
         }
-        let scene = Scene::new(&self.mirror, &self.mirror.nodes[NODE], &self.sight, self.world.now);
+        let scene = Scene::new(
+            &self.mirror,
+            &self.mirror.nodes[NODE],
+            &self.sight,
+            self.world.now,
+        );
         self.recent.observe(&scene);
         let decision = decide(Goal::Apply, &self.plan, &scene, &self.recent);
         self.recent.current = false;
@@ -393,15 +505,31 @@ fn the_promise_holds_through_crashes_and_stale_observations() {
             simulation.troubled = tick < TROUBLED_TICKS;
             simulation.step()
         });
-        assert!(finished, "seed {seed} never finished: {:#?}", simulation.world);
+        assert!(
+            finished,
+            "seed {seed} never finished: {:#?}",
+            simulation.world
+        );
         assert_eq!(
             simulation.started,
-            ["prepare-download", "upgrade-install", "upgrade-restart", "confirm-smoke"],
+            [
+                "prepare-download",
+                "upgrade-install",
+                "upgrade-restart",
+                "confirm-smoke"
+            ],
             "seed {seed}"
         );
-        assert!(simulation.pods().iter().all(|pod| pod.role().is_none()), "seed {seed}");
+        assert!(
+            simulation.pods().iter().all(|pod| pod.role().is_none()),
+            "seed {seed}"
+        );
         let node = simulation.world.node();
-        assert_eq!((node.cordoned, node.labels.len(), node.annotations.len()), (cordoned, 0, 0), "seed {seed}");
+        assert_eq!(
+            (node.cordoned, node.labels.len(), node.annotations.len()),
+            (cordoned, 0, 0),
+            "seed {seed}"
+        );
         crashes += simulation.crashes;
     }
     assert!(crashes >= 2000, "only {crashes} crash points were tried");

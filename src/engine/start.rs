@@ -31,11 +31,13 @@ pub fn foreign_hold(goal: Goal, plan: &Plan, node: &Node) -> Option<Finding> {
         Ok(record) => {
             let (phase, run) = record.and_then(|record| Some((record.phase, record.run?)))?;
             let target = &plan.spec.target;
-            let same_target =
-                run.kubelet_version == target.kubelet_version && run.feature_gates == target.feature_gates;
+            let same_target = run.kubelet_version == target.kubelet_version
+                && run.feature_gates == target.feature_gates;
             let why = match goal {
                 Goal::Apply if run.plan != plan.metadata.name => "",
-                Goal::Apply if !same_target => " with another target, and a target cannot change in mid-run",
+                Goal::Apply if !same_target => {
+                    " with another target, and a target cannot change in mid-run"
+                }
                 Goal::Drain | Goal::Repair { .. } if phase >= Phase::Release => "",
                 _ => return None,
             };
@@ -45,7 +47,12 @@ pub fn foreign_hold(goal: Goal, plan: &Plan, node: &Node) -> Option<Finding> {
             )
         }
     };
-    Some(Finding::blocker(Rule::NodeHeld, message).on(&node.name).about(node.object()).remedy(remedy))
+    Some(
+        Finding::blocker(Rule::NodeHeld, message)
+            .on(&node.name)
+            .about(node.object())
+            .remedy(remedy),
+    )
 }
 
 /// `previous` is the record that `drain` or `repair` left, if one did.
@@ -62,9 +69,16 @@ pub(super) fn begin(situation: Situation, previous: Option<&Record>) -> Flow<Dec
     };
     let blockers: Vec<Finding> = findings.into_iter().filter(Finding::is_blocker).collect();
     let Some(host) = scene.host().filter(|_| blockers.is_empty()) else {
-        let blockers = if blockers.is_empty() { vec![scene.unreachable()] } else { blockers };
+        let blockers = if blockers.is_empty() {
+            vec![scene.unreachable()]
+        } else {
+            blockers
+        };
         let wait = Wait::new(Clock::Inspect, Duration::from_secs(3), reasons(&blockers));
-        return Break(Decision::wait(Phase::Inspect, wait.on_host().reporting(blockers)));
+        return Break(Decision::wait(
+            Phase::Inspect,
+            wait.on_host().reporting(blockers),
+        ));
     };
     let mut record = new_record(situation, previous);
     if situation.goal == Goal::Apply {
@@ -72,7 +86,8 @@ pub(super) fn begin(situation: Situation, previous: Option<&Record>) -> Flow<Dec
         if !target::is_reached(scene, target) {
             steps::run_all(situation, visit, Stage::Prepare)?;
         }
-        let (kubelet_version, feature_gates) = (target.kubelet_version.clone(), target.feature_gates.clone());
+        let (kubelet_version, feature_gates) =
+            (target.kubelet_version.clone(), target.feature_gates.clone());
         record.run = Some(Run {
             plan: situation.plan.metadata.name.clone(),
             kubelet_version,
@@ -81,8 +96,12 @@ pub(super) fn begin(situation: Situation, previous: Option<&Record>) -> Flow<Dec
             confirm_steps: spec.steps_for(scene.node).confirm.len(),
             visit,
         });
-        record.migrating = target::migrating(scene, target).iter().map(|volume| volume.object()).collect();
-        record.drained = previous.is_some_and(|previous| previous.phase < Phase::Release && !previous.repairing);
+        record.migrating = target::migrating(scene, target)
+            .iter()
+            .map(|volume| volume.object())
+            .collect();
+        record.drained =
+            previous.is_some_and(|previous| previous.phase < Phase::Release && !previous.repairing);
     }
     Continue(Decision::act(Phase::Cordon, vec![Action::Hold(record)]))
 }
@@ -96,7 +115,11 @@ fn new_record(situation: Situation, previous: Option<&Record>) -> Record {
         !node.annotations.contains_key(*key)
             || previous.is_some_and(|previous| previous.guards.iter().any(|own| own == key))
     };
-    record.guards = AUTOSCALER_GUARDS.into_iter().filter(ours).map(String::from).collect();
+    record.guards = AUTOSCALER_GUARDS
+        .into_iter()
+        .filter(ours)
+        .map(String::from)
+        .collect();
     record.repairing = matches!(situation.goal, Goal::Repair { .. });
     record.evicted = evicted_owners(situation);
     record.disks = previous
@@ -111,21 +134,45 @@ fn evicted_owners(situation: Situation) -> Vec<Evicted> {
     for (_, pod) in pods::to_evict(situation.scene, &situation.spec.drain, None) {
         if let Some(owner) = pod.owner.as_ref().filter(|_| pod.is_live()) {
             let (kind, name, uid) = (owner.kind.clone(), owner.name.clone(), owner.uid.clone());
-            owners.insert(&owner.uid, Evicted { kind, namespace: pod.namespace.clone(), name, uid, ready: 0 });
+            owners.insert(
+                &owner.uid,
+                Evicted {
+                    kind,
+                    namespace: pod.namespace.clone(),
+                    name,
+                    uid,
+                    ready: 0,
+                },
+            );
         }
     }
     let mut owners: Vec<Evicted> = owners.into_values().collect();
     let ready = super::release::ready_counts(situation.scene, &owners);
-    owners.iter_mut().zip(ready).for_each(|(owner, ready)| owner.ready = ready);
+    owners
+        .iter_mut()
+        .zip(ready)
+        .for_each(|(owner, ready)| owner.ready = ready);
     owners
 }
 
 fn disks(scene: &Scene) -> Option<Disks> {
     let inventory = scene.inventory.as_ref()?;
-    let staged = inventory.mounts.iter().filter(|mount| mount.at.place.pod().is_none()).map(|mount| mount.mount);
-    let devices = staged.filter(|mount| is_disk(mount) && mount.device.0 != 0).map(|mount| mount.device);
-    let devices: BTreeSet<_> = devices.filter(|device| !inventory.host_devices.contains(device)).take(500).collect();
-    Some(Disks { boot_id: inventory.host.boot_id.clone(), devices: devices.into_iter().collect() })
+    let staged = inventory
+        .mounts
+        .iter()
+        .filter(|mount| mount.at.place.pod().is_none())
+        .map(|mount| mount.mount);
+    let devices = staged
+        .filter(|mount| is_disk(mount) && mount.device.0 != 0)
+        .map(|mount| mount.device);
+    let devices: BTreeSet<_> = devices
+        .filter(|device| !inventory.host_devices.contains(device))
+        .take(500)
+        .collect();
+    Some(Disks {
+        boot_id: inventory.host.boot_id.clone(),
+        devices: devices.into_iter().collect(),
+    })
 }
 
 /// A fence with the terms that no standing fence has; None if there are none.
@@ -134,6 +181,15 @@ pub fn fence_for(scene: &Scene) -> Option<OwnPod> {
     let holds: Vec<String> = terms.iter().map(Term::key).collect();
     // A fence that is going still holds, so its successor needs another name.
     let others = scene.own_pods(Role::Fence).map(|fence| fence.uid.clone());
-    let seed = holds.iter().cloned().chain(others).collect::<Vec<_>>().join(" ");
-    (!terms.is_empty()).then(|| OwnPod { holds, terms, ..OwnPod::new(Role::Fence, scene.node, &seed) })
+    let seed = holds
+        .iter()
+        .cloned()
+        .chain(others)
+        .collect::<Vec<_>>()
+        .join(" ");
+    (!terms.is_empty()).then(|| OwnPod {
+        holds,
+        terms,
+        ..OwnPod::new(Role::Fence, scene.node, &seed)
+    })
 }

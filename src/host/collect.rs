@@ -30,44 +30,84 @@ pub async fn collect(session: &mut Session, request: &Request) -> Result<Collect
         let reply = session.run(COLLECT, &arguments, enter).await?;
         match reply.status {
             0 => Ok(reply.output),
-            status => Err(HostError(format!("the collector ended with status {status}: {:.300}", reply.text()))),
+            status => Err(HostError(format!(
+                "the collector ended with status {status}: {:.300}",
+                reply.text()
+            ))),
         }
     };
-    let journal = request.journal.iter().map(|key| key.as_str().into()).collect();
-    let Survey { mut host, enter, table_digest, program } =
-        survey::parse(&mark, &round("survey", journal, None).await?)?;
+    let journal = request
+        .journal
+        .iter()
+        .map(|key| key.as_str().into())
+        .collect();
+    let Survey {
+        mut host,
+        enter,
+        table_digest,
+        program,
+    } = survey::parse(&mark, &round("survey", journal, None).await?)?;
 
     let roots = candidate_roots(&host, request);
-    let config = request.config_file.as_ref().or(program.as_ref().and_then(|program| program.config.as_ref()));
-    let binary = program.as_ref().and_then(|program| program.invoked_as.as_ref());
+    let config = request
+        .config_file
+        .as_ref()
+        .or(program.as_ref().and_then(|program| program.config.as_ref()));
+    let binary = program
+        .as_ref()
+        .and_then(|program| program.invoked_as.as_ref());
     let files = [config, binary].map(|path| path.map(HostPath::to_bytes).unwrap_or_default());
-    let arguments = files.into_iter().chain(roots.iter().map(HostPath::to_bytes)).collect();
+    let arguments = files
+        .into_iter()
+        .chain(roots.iter().map(HostPath::to_bytes))
+        .collect();
     let output = round("layout", arguments, enter).await?;
-    read_layout(&Sections::parse(&mark, &output)?, &roots, program.as_ref(), &mut host)?;
+    read_layout(
+        &Sections::parse(&mark, &output)?,
+        &roots,
+        program.as_ref(),
+        &mut host,
+    )?;
 
     let questions = questions(&host);
-    let arguments = questions.iter().flat_map(|(question, path)| [question.word().into(), path.to_bytes()]).collect();
+    let arguments = questions
+        .iter()
+        .flat_map(|(question, path)| [question.word().into(), path.to_bytes()])
+        .collect();
     let output = round("look", arguments, enter).await?;
-    read_answers(&Sections::parse(&mark, &output)?, &questions, &table_digest, &mut host)?;
+    read_answers(
+        &Sections::parse(&mark, &output)?,
+        &questions,
+        &table_digest,
+        &mut host,
+    )?;
     Ok((host, enter))
 }
 
 /// Where the kubelet's root may be, best first. A root that is stated is the only candidate.
 fn candidate_roots(host: &Host, request: &Request) -> Vec<HostPath> {
-    let flag = host.kubelet.as_ref().and_then(|kubelet| kubelet.path_flag("root-dir"));
+    let flag = host
+        .kubelet
+        .as_ref()
+        .and_then(|kubelet| kubelet.path_flag("root-dir"));
     if let Some(stated) = flag.or_else(|| request.kubelet_root.clone()) {
         return vec![stated];
     }
     let mut roots: Vec<HostPath> = DEFAULT_ROOTS.map(HostPath::from).to_vec();
-    let name =
-        host.kubelet.as_ref().and_then(|kubelet| host.processes.get(&kubelet.pid)).map(|process| process.name.as_str());
+    let name = host
+        .kubelet
+        .as_ref()
+        .and_then(|kubelet| host.processes.get(&kubelet.pid))
+        .map(|process| process.name.as_str());
     if name != Some("kubelet") {
         // With no command line to go by, the mounts show where pods live.
-        let shown = host
-            .table
-            .mounts
-            .iter()
-            .find_map(|mount| Some(mount.point.prefix(locate(mount.point.as_str())?.root?.len())));
+        let shown = host.table.mounts.iter().find_map(|mount| {
+            Some(
+                mount
+                    .point
+                    .prefix(locate(mount.point.as_str())?.root?.len()),
+            )
+        });
         roots.splice(..0, shown);
     }
     roots
@@ -88,10 +128,18 @@ pub fn read_layout(
     host.root = HostPath::from_bytes(root);
     let below_root = |relative: &[u8]| host.root.join(HostPath::from_bytes(relative).as_str());
     // A pattern that matches nothing stays as it was written.
-    for entry in fields(sections.required("directories")?).into_iter().filter(|entry| !entry.ends_with(b"/*")) {
+    for entry in fields(sections.required("directories")?)
+        .into_iter()
+        .filter(|entry| !entry.ends_with(b"/*"))
+    {
         let path = below_root(entry);
-        match entry.strip_prefix(b"pods/").filter(|rest| !rest.contains(&b'/')) {
-            Some(uid) => host.pod_uids.push(String::from_utf8_lossy(uid).into_owned()),
+        match entry
+            .strip_prefix(b"pods/")
+            .filter(|rest| !rest.contains(&b'/'))
+        {
+            Some(uid) => host
+                .pod_uids
+                .push(String::from_utf8_lossy(uid).into_owned()),
             None if locate(path.as_str()).is_some() => host.directories.push(path),
             None => {}
         }
@@ -115,32 +163,56 @@ pub fn read_layout(
 fn read_kubelet_files(sections: &Sections, program: Option<&Program>, host: &mut Host) {
     let config = sections.optional("config").and_then(|body| {
         let mut parts = body.splitn(3, |&byte| byte == b'\n');
-        let (path, modified) = (HostPath::from_bytes(parts.next()?), number::<i64>(parts.next()?)?);
-        Some((ConfigFile { path, content: parts.next()?.to_vec() }, modified))
+        let (path, modified) = (
+            HostPath::from_bytes(parts.next()?),
+            number::<i64>(parts.next()?)?,
+        );
+        Some((
+            ConfigFile {
+                path,
+                content: parts.next()?.to_vec(),
+            },
+            modified,
+        ))
     });
     if let (Some(kubelet), Some(program)) = (&mut host.kubelet, program) {
-        let on_disk = sections.optional("binary").filter(|_| program.invoked_as.is_some());
+        let on_disk = sections
+            .optional("binary")
+            .filter(|_| program.invoked_as.is_some());
         let replaced = on_disk.is_some_and(|on_disk| on_disk.trim_ascii() != program.identity);
         if program.deleted || replaced {
-            kubelet.changed_files.push(program.invoked_as.clone().unwrap_or_else(|| program.executable.clone()));
+            kubelet.changed_files.push(
+                program
+                    .invoked_as
+                    .clone()
+                    .unwrap_or_else(|| program.executable.clone()),
+            );
         }
         let mut settings = None;
         match &config {
             // A file from the future says that the clock has moved, and nothing about the file.
-            Some((file, modified)) if (kubelet.started.as_second() + 1..=host.now.as_second()).contains(modified) => {
+            Some((file, modified))
+                if (kubelet.started.as_second() + 1..=host.now.as_second()).contains(modified) =>
+            {
                 kubelet.changed_files.push(file.path.clone());
             }
             Some((file, _)) => settings = kubelet_config::read(&file.content).ok(),
             None => {}
         }
-        kubelet.fail_cgroup_v1 = settings.as_ref().and_then(|settings| settings.fail_cgroup_v1);
+        kubelet.fail_cgroup_v1 = settings
+            .as_ref()
+            .and_then(|settings| settings.fail_cgroup_v1);
         // An embedded kubelet shows no flags, and drop-in files are not read; the running kubelet is asked instead.
         let flags_only = program.config.is_none() && kubelet.flags.contains_key("kubeconfig");
-        let from_file = settings.map(|settings| settings.gates).or(flags_only.then(BTreeMap::new));
-        kubelet.gates = from_file.filter(|_| !kubelet.flags.contains_key("config-dir")).map(|mut gates| {
-            gates.extend(kubelet.flag_gates.clone());
-            gates
-        });
+        let from_file = settings
+            .map(|settings| settings.gates)
+            .or(flags_only.then(BTreeMap::new));
+        kubelet.gates = from_file
+            .filter(|_| !kubelet.flags.contains_key("config-dir"))
+            .map(|mut gates| {
+                gates.extend(kubelet.flag_gates.clone());
+                gates
+            });
     }
     host.config = config.map(|(file, _)| file);
 }
@@ -165,7 +237,9 @@ impl Question {
 pub fn questions(host: &Host) -> Vec<(Question, HostPath)> {
     let (mut questions, mut mounted, mut probed) = (Vec::new(), HashSet::new(), HashSet::new());
     for mount in &host.table.mounts {
-        let Some(located) = locate(mount.point.as_str()).filter(|located| !located.place.is_uncounted()) else {
+        let Some(located) =
+            locate(mount.point.as_str()).filter(|located| !located.place.is_uncounted())
+        else {
             continue;
         };
         mounted.insert(located.key);
@@ -173,12 +247,18 @@ pub fn questions(host: &Host) -> Vec<(Question, HostPath)> {
             questions.push((Question::Unresponsive, mount.point.clone()));
         }
     }
-    let unmounted = |path: &HostPath| locate(path.as_str()).is_none_or(|located| !mounted.contains(located.key));
-    let bare_mount_points = host.directories.iter().filter(|path| is_mount_point(path) && unmounted(path));
+    let unmounted = |path: &HostPath| {
+        locate(path.as_str()).is_none_or(|located| !mounted.contains(located.key))
+    };
+    let bare_mount_points = host
+        .directories
+        .iter()
+        .filter(|path| is_mount_point(path) && unmounted(path));
     questions.extend(bare_mount_points.map(|path| (Question::HasFiles, path.clone())));
     // Nodes that are containers see each other's loop devices; a device is ours only if its file is.
     let backings = host.loops.iter().map(|device| &device.backing);
-    let unproven = backings.filter(|path| is_kubelets(host, path) && unmounted(path) && !is_deleted(path));
+    let unproven =
+        backings.filter(|path| is_kubelets(host, path) && unmounted(path) && !is_deleted(path));
     questions.extend(unproven.map(|path| (Question::Exists, path.clone())));
     questions
 }
@@ -193,7 +273,10 @@ fn is_deleted(path: &HostPath) -> bool {
 
 /// Whether a volume is mounted on this directory when it is in use.
 fn is_mount_point(path: &HostPath) -> bool {
-    let Some(located) = locate(path.as_str()).filter(|located| !located.place.is_uncounted()) else { return false };
+    let Some(located) = locate(path.as_str()).filter(|located| !located.place.is_uncounted())
+    else {
+        return false;
+    };
     match (located.place, &path.as_str()[located.end..]) {
         (Place::Pod { plugin: "csi", .. }, rest) => rest == "/mount",
         (Place::LegacyStaging { .. } | Place::Staging { .. }, rest) => rest == "/globalmount",
@@ -210,18 +293,26 @@ pub fn read_answers(
     table_digest: &str,
     host: &mut Host,
 ) -> Result<(), HostError> {
-    host.steady = sections.required("table-digest")?.starts_with(table_digest.as_bytes());
-    let yes = lines(sections.required("answers")?).map(|line| questions.get(number::<usize>(line)?));
-    let yes: Vec<&(Question, HostPath)> =
-        yes.collect::<Option<_>>().ok_or_else(|| HostError::garbled("directories"))?;
-    let confirmed =
-        |wanted: Question| yes.iter().filter(move |(question, _)| *question == wanted).map(|(_, path)| path.clone());
+    host.steady = sections
+        .required("table-digest")?
+        .starts_with(table_digest.as_bytes());
+    let yes =
+        lines(sections.required("answers")?).map(|line| questions.get(number::<usize>(line)?));
+    let yes: Vec<&(Question, HostPath)> = yes
+        .collect::<Option<_>>()
+        .ok_or_else(|| HostError::garbled("directories"))?;
+    let confirmed = |wanted: Question| {
+        yes.iter()
+            .filter(move |(question, _)| *question == wanted)
+            .map(|(_, path)| path.clone())
+    };
     host.unresponsive = confirmed(Question::Unresponsive).collect();
     host.occupied = confirmed(Question::HasFiles).collect();
     let mut loops = std::mem::take(&mut host.loops);
     loops.retain(|device| {
         let question = (Question::Exists, device.backing.clone());
-        is_kubelets(host, &device.backing) && (!questions.contains(&question) || yes.contains(&&question))
+        is_kubelets(host, &device.backing)
+            && (!questions.contains(&question) || yes.contains(&&question))
     });
     host.loops = loops;
     Ok(())

@@ -20,13 +20,24 @@ impl Reply {
 ///
 /// It is one compound command, so a connection that drops half-way runs none of it.
 pub fn request(mark: &str, script: &str, arguments: &[Vec<u8>], enter: Option<u32>) -> Vec<u8> {
-    let words = arguments.iter().map(|argument| quote_bytes(argument)).collect::<Vec<_>>().join(&b' ');
+    let words = arguments
+        .iter()
+        .map(|argument| quote_bytes(argument))
+        .collect::<Vec<_>>()
+        .join(&b' ');
     // A checkout on Windows may have given the script CRLF line ends.
     let script = script.replace('\r', "");
     let body: Vec<u8> = match enter {
         Some(pid) => {
-            let prefix = format!("PATH=$PATH:/usr/sbin:/usr/bin:/sbin:/bin nsenter -t {pid} -m sh -c ");
-            [prefix.as_bytes(), &quote_bytes(script.as_bytes()), b" unmoor ", &words].concat()
+            let prefix =
+                format!("PATH=$PATH:/usr/sbin:/usr/bin:/sbin:/bin nsenter -t {pid} -m sh -c ");
+            [
+                prefix.as_bytes(),
+                &quote_bytes(script.as_bytes()),
+                b" unmoor ",
+                &words,
+            ]
+            .concat()
         }
         None => [b"set -- ", words.as_slice(), b"\n", script.as_bytes()].concat(),
     };
@@ -38,26 +49,40 @@ pub fn request(mark: &str, script: &str, arguments: &[Vec<u8>], enter: Option<u3
 }
 
 pub fn is_complete(mark: &str, received: &[u8]) -> bool {
-    received.strip_suffix(b" end\n").is_some_and(|rest| rest.ends_with(mark.as_bytes()))
+    received
+        .strip_suffix(b" end\n")
+        .is_some_and(|rest| rest.ends_with(mark.as_bytes()))
 }
 
 pub fn reply(mark: &str, mut received: Vec<u8>) -> Result<Reply, HostError> {
-    let damaged =
-        || HostError("the host's answer was cut off or damaged on the way (or it lacks tee or sha256sum)".into());
+    let damaged = || {
+        HostError(
+            "the host's answer was cut off or damaged on the way (or it lacks tee or sha256sum)"
+                .into(),
+        )
+    };
     // Login scripts may print before it.
     let opening = format!("\n{mark} reply\n");
     let start = find(&received, opening.as_bytes()).ok_or_else(damaged)? + opening.len();
-    let framed = received[start..].strip_suffix(format!("  -\n{mark} end\n").as_bytes()).ok_or_else(damaged)?;
+    let framed = received[start..]
+        .strip_suffix(format!("  -\n{mark} end\n").as_bytes())
+        .ok_or_else(damaged)?;
     let (body, checksum) = framed.split_last_chunk::<64>().ok_or_else(damaged)?;
     if digest(body).as_bytes() != checksum {
         return Err(damaged());
     }
     let body = body.strip_suffix(b"\n").ok_or_else(damaged)?;
-    let length = body.iter().rposition(|&byte| byte == b'\n').ok_or_else(damaged)?;
+    let length = body
+        .iter()
+        .rposition(|&byte| byte == b'\n')
+        .ok_or_else(damaged)?;
     let status = number(&body[length + 1..]).ok_or_else(damaged)?;
     received.truncate(start + length);
     received.drain(..start);
-    Ok(Reply { output: received, status })
+    Ok(Reply {
+        output: received,
+        status,
+    })
 }
 
 /// One command's part of the collector's output.
@@ -73,7 +98,11 @@ pub struct Section<'a> {
 impl Section<'_> {
     pub fn failure(&self) -> HostError {
         let end = &self.body[self.body.len().saturating_sub(300)..];
-        HostError(format!("reading the host's {} failed: {}", self.name, String::from_utf8_lossy(end).trim()))
+        HostError(format!(
+            "reading the host's {} failed: {}",
+            self.name,
+            String::from_utf8_lossy(end).trim()
+        ))
     }
 }
 
@@ -85,32 +114,49 @@ impl<'a> Sections<'a> {
         let (begin, end) = (format!("{mark} begin "), format!("\n{mark} status "));
         let mut sections = Vec::new();
         while !output.is_empty() {
-            let stray =
-                || HostError(format!("the collector failed: {}", String::from_utf8_lossy(first_line(output).0)));
-            let (title, rest) = first_line(output.strip_prefix(begin.as_bytes()).ok_or_else(stray)?);
+            let stray = || {
+                HostError(format!(
+                    "the collector failed: {}",
+                    String::from_utf8_lossy(first_line(output).0)
+                ))
+            };
+            let (title, rest) =
+                first_line(output.strip_prefix(begin.as_bytes()).ok_or_else(stray)?);
             let title = str::from_utf8(title).map_err(|_| stray())?;
             let (name, detail) = title.split_once(' ').unwrap_or((title, ""));
             let length = find(rest, end.as_bytes()).ok_or_else(stray)?;
             let (status, next) = first_line(&rest[length + end.len()..]);
-            sections.push(Section { name, detail, body: &rest[..length], succeeded: status == b"0" });
+            sections.push(Section {
+                name,
+                detail,
+                body: &rest[..length],
+                succeeded: status == b"0",
+            });
             output = next;
         }
         Ok(Self(sections))
     }
 
     pub fn named(&self, name: &'static str) -> impl Iterator<Item = Section<'a>> + use<'_, 'a> {
-        self.0.iter().copied().filter(move |section| section.name == name)
+        self.0
+            .iter()
+            .copied()
+            .filter(move |section| section.name == name)
     }
 
     pub fn optional(&self, name: &'static str) -> Option<&'a [u8]> {
-        self.named(name).find(|section| section.succeeded).map(|section| section.body)
+        self.named(name)
+            .find(|section| section.succeeded)
+            .map(|section| section.body)
     }
 
     pub fn required(&self, name: &'static str) -> Result<&'a [u8], HostError> {
         match self.named(name).next() {
             Some(section) if section.succeeded => Ok(section.body),
             Some(section) => Err(section.failure()),
-            None => Err(HostError(format!("the collector did not report the host's {name}"))),
+            None => Err(HostError(format!(
+                "the collector did not report the host's {name}"
+            ))),
         }
     }
 }
@@ -125,12 +171,16 @@ pub fn first_line(bytes: &[u8]) -> (&[u8], &[u8]) {
 }
 
 pub fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
-    bytes.split(|&byte| byte == b'\n').filter(|line| !line.is_empty())
+    bytes
+        .split(|&byte| byte == b'\n')
+        .filter(|line| !line.is_empty())
 }
 
 /// Fields that each end in a NUL.
 pub fn fields(bytes: &[u8]) -> Vec<&[u8]> {
-    bytes.strip_suffix(b"\0").map_or_else(Vec::new, |bytes| bytes.split(|&byte| byte == 0).collect())
+    bytes
+        .strip_suffix(b"\0")
+        .map_or_else(Vec::new, |bytes| bytes.split(|&byte| byte == 0).collect())
 }
 
 pub fn number<T: std::str::FromStr>(bytes: &[u8]) -> Option<T> {
@@ -145,7 +195,13 @@ mod tests {
 
     fn framed(output: &[u8]) -> Vec<u8> {
         let body = [output, b"\n0\n"].concat();
-        [b"motd\nM reply\n", body.as_slice(), digest(&body).as_bytes(), b"  -\nM end\n"].concat()
+        [
+            b"motd\nM reply\n",
+            body.as_slice(),
+            digest(&body).as_bytes(),
+            b"  -\nM end\n",
+        ]
+        .concat()
     }
 
     proptest! {
@@ -168,7 +224,11 @@ mod tests {
 
     #[test]
     fn a_failed_or_missing_section_is_an_error() {
-        let sections = Sections::parse("M", b"M begin a 1\nx\nM status 0\nM begin b\ndenied\n\nM status 1\n").unwrap();
+        let sections = Sections::parse(
+            "M",
+            b"M begin a 1\nx\nM status 0\nM begin b\ndenied\n\nM status 1\n",
+        )
+        .unwrap();
         assert_eq!(sections.required("a"), Ok(&b"x"[..]));
         assert!(sections.required("b").unwrap_err().0.contains("denied"));
         assert!(sections.required("c").is_err());

@@ -10,7 +10,11 @@ pub mod survey;
 pub mod transport;
 
 /// The scripts that unmoor sends to a node, by name.
-pub const SCRIPTS: [(&str, &str); 3] = [("collect.sh", COLLECT), ("step.sh", STEP), ("mend.sh", MEND)];
+pub const SCRIPTS: [(&str, &str); 3] = [
+    ("collect.sh", COLLECT),
+    ("step.sh", STEP),
+    ("mend.sh", MEND),
+];
 
 const COLLECT: &str = include_str!("scripts/collect.sh");
 const STEP: &str = include_str!("scripts/step.sh");

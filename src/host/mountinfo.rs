@@ -9,7 +9,9 @@ pub fn parse(table: &[u8]) -> Result<Vec<Mount>, HostError> {
     if !table.is_empty() && !table.ends_with(b"\n") {
         return Err(HostError::garbled("mount table"));
     }
-    lines(table).map(|line| parse_line(line).ok_or_else(|| HostError::garbled("mount table"))).collect()
+    lines(table)
+        .map(|line| parse_line(line).ok_or_else(|| HostError::garbled("mount table")))
+        .collect()
 }
 
 fn parse_line(line: &[u8]) -> Option<Mount> {
@@ -25,12 +27,22 @@ fn parse_line(line: &[u8]) -> Option<Mount> {
     // The source and the options are not kept: a network file system may carry credentials in them.
     let (file_system, _source, _options) = (fields.next()?, fields.next()?, fields.next()?);
     let file_system = String::from_utf8_lossy(file_system).into_owned();
-    point.as_str().starts_with('/').then_some(Mount { device, root, point, file_system, propagated })
+    point.as_str().starts_with('/').then_some(Mount {
+        device,
+        root,
+        point,
+        file_system,
+        propagated,
+    })
 }
 
 fn path(field: &[u8]) -> HostPath {
     let field = field.strip_suffix(b"//deleted").unwrap_or(field);
-    if field.contains(&b'\\') { HostPath::from_bytes(&unescape_octal(field)) } else { HostPath::from_bytes(field) }
+    if field.contains(&b'\\') {
+        HostPath::from_bytes(&unescape_octal(field))
+    } else {
+        HostPath::from_bytes(field)
+    }
 }
 
 #[cfg(test)]
@@ -40,8 +52,13 @@ mod tests {
     use super::*;
 
     fn as_the_kernel_writes(path: &[u8]) -> Vec<u8> {
-        let escape =
-            |&byte: &u8| if b" \t\n\\".contains(&byte) { format!("\\{byte:03o}").into_bytes() } else { vec![byte] };
+        let escape = |&byte: &u8| {
+            if b" \t\n\\".contains(&byte) {
+                format!("\\{byte:03o}").into_bytes()
+            } else {
+                vec![byte]
+            }
+        };
         path.iter().flat_map(escape).collect()
     }
 

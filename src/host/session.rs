@@ -37,18 +37,32 @@ pub fn new_mark() -> String {
 }
 
 impl Session {
-    pub fn new(stdin: Writer, stdout: Reader, mut stderr: Reader, connection: Box<dyn Any + Send>) -> Self {
+    pub fn new(
+        stdin: Writer,
+        stdout: Reader,
+        mut stderr: Reader,
+        connection: Box<dyn Any + Send>,
+    ) -> Self {
         let complaints = Arc::new(Mutex::new(Vec::new()));
         let heard = Arc::clone(&complaints);
         let listener = tokio::spawn(async move {
             let mut chunk = [0; 1024];
-            while let (Ok(length @ 1..), Ok(mut heard)) = (stderr.read(&mut chunk).await, heard.lock()) {
+            while let (Ok(length @ 1..), Ok(mut heard)) =
+                (stderr.read(&mut chunk).await, heard.lock())
+            {
                 heard.extend_from_slice(&chunk[..length]);
                 let excess = heard.len().saturating_sub(600);
                 heard.drain(..excess);
             }
         });
-        Self { stdin, stdout, complaints, listener, _connection: connection, spoilt: false }
+        Self {
+            stdin,
+            stdout,
+            complaints,
+            listener,
+            _connection: connection,
+            spoilt: false,
+        }
     }
 
     pub fn is_usable(&self) -> bool {
@@ -56,7 +70,12 @@ impl Session {
     }
 
     /// Runs `script`, inside the mount namespace of process `enter` if given.
-    pub async fn run(&mut self, script: &str, arguments: &[Vec<u8>], enter: Option<u32>) -> Result<Reply, HostError> {
+    pub async fn run(
+        &mut self,
+        script: &str,
+        arguments: &[Vec<u8>],
+        enter: Option<u32>,
+    ) -> Result<Reply, HostError> {
         self.spoilt = true;
         let mark = new_mark();
         let request = frame::request(&mark, script, arguments, enter);
@@ -81,9 +100,17 @@ impl Session {
         if !self.listener.is_finished() {
             let _ = timeout(Duration::from_millis(300), &mut self.listener).await;
         }
-        let heard =
-            self.complaints.lock().map(|heard| String::from_utf8_lossy(&heard).into_owned()).unwrap_or_default();
-        match heard.split_whitespace().collect::<Vec<_>>().join(" ").as_str() {
+        let heard = self
+            .complaints
+            .lock()
+            .map(|heard| String::from_utf8_lossy(&heard).into_owned())
+            .unwrap_or_default();
+        match heard
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
+            .as_str()
+        {
             "" => HostError(problem.to_owned()),
             heard => HostError(format!("{problem}: {heard}")),
         }
@@ -101,9 +128,13 @@ async fn receive(stdout: &mut Reader, mark: &str) -> Result<Vec<u8>, &'static st
     while !frame::is_complete(mark, &received) {
         match timeout(SILENCE_LIMIT, stdout.read_buf(&mut received)).await {
             Err(_) => return Err("the host stopped answering"),
-            Ok(Ok(0) | Err(_)) if received.is_empty() => return Err("the connection ended with no answer"),
+            Ok(Ok(0) | Err(_)) if received.is_empty() => {
+                return Err("the connection ended with no answer");
+            }
             Ok(Ok(0) | Err(_)) => return Err("the host's answer was cut off"),
-            Ok(Ok(_)) if received.len() > REPLY_SIZE_LIMIT => return Err("the host's answer is over 512 MiB"),
+            Ok(Ok(_)) if received.len() > REPLY_SIZE_LIMIT => {
+                return Err("the host's answer is over 512 MiB");
+            }
             Ok(Ok(_)) => {}
         }
     }

@@ -9,8 +9,7 @@ use crate::model::text::{digest, quote, quote_bytes};
 use crate::plan::{Rollback, Step, kubelet_config};
 use crate::rules::clean::Clean;
 
-const DEFAULT_HEALTH_CHECK: &str =
-    "curl -fsS --noproxy '*' http://127.0.0.1:10248/healthz || wget -qO- http://127.0.0.1:10248/healthz";
+const DEFAULT_HEALTH_CHECK: &str = "curl -fsS --noproxy '*' http://127.0.0.1:10248/healthz || wget -qO- http://127.0.0.1:10248/healthz";
 
 /// Variables that a step sees.
 pub type Environment = Vec<(&'static str, String)>;
@@ -23,7 +22,10 @@ pub struct Visit<'a> {
 
 impl<'a> Visit<'a> {
     pub fn new(session: &'a mut Session, key: &JournalKey, number: u32) -> Self {
-        Self { session, directory: format!("{}/{number}", key.as_str()) }
+        Self {
+            session,
+            directory: format!("{}/{number}", key.as_str()),
+        }
     }
 
     /// False if it has been started before. With a proof, the node first checks its mounts again.
@@ -34,26 +36,48 @@ impl<'a> Visit<'a> {
         script: &[u8],
         proof: Option<&Clean>,
     ) -> Result<bool, HostError> {
-        let arguments = vec![entry.into(), assignments(environment).into_bytes(), script.to_vec()];
+        let arguments = vec![
+            entry.into(),
+            assignments(environment).into_bytes(),
+            script.to_vec(),
+        ];
         self.call("start", [arguments, guard(proof)].concat()).await
     }
 
     /// Claims a step that runs on the operator's side. False if it has been claimed before.
     pub async fn claim(&mut self, entry: &str, proof: Option<&Clean>) -> Result<bool, HostError> {
-        self.call("claim", [vec![entry.into()], guard(proof)].concat()).await
+        self.call("claim", [vec![entry.into()], guard(proof)].concat())
+            .await
     }
 
     pub async fn finish(&mut self, entry: &str, status: i32, log: &[u8]) -> Result<(), HostError> {
         let log = log.iter().copied().filter(|&byte| byte != 0).collect();
-        self.call("finish", vec![entry.into(), status.to_string().into_bytes(), log]).await.map(drop)
+        self.call(
+            "finish",
+            vec![entry.into(), status.to_string().into_bytes(), log],
+        )
+        .await
+        .map(drop)
     }
 
     pub async fn retire(&mut self, entries: &[String]) -> Result<(), HostError> {
-        self.call("retire", entries.iter().map(|entry| entry.clone().into_bytes()).collect()).await.map(drop)
+        self.call(
+            "retire",
+            entries
+                .iter()
+                .map(|entry| entry.clone().into_bytes())
+                .collect(),
+        )
+        .await
+        .map(drop)
     }
 
     pub async fn close(&mut self, how: Closed) -> Result<(), HostError> {
-        let word = if how == Closed::Confirmed { "confirmed" } else { "abandoned" };
+        let word = if how == Closed::Confirmed {
+            "confirmed"
+        } else {
+            "abandoned"
+        };
         self.call("close", vec![word.into()]).await.map(drop)
     }
 
@@ -65,40 +89,76 @@ impl<'a> Visit<'a> {
         environment: &Environment,
         uncounted: &[String],
     ) -> Result<(), HostError> {
-        let mut words =
-            ["sh", "-c", &STEP.replace('\r', ""), "unmoor", &self.directory, "watch"].map(String::from).to_vec();
+        let mut words = [
+            "sh",
+            "-c",
+            &STEP.replace('\r', ""),
+            "unmoor",
+            &self.directory,
+            "watch",
+        ]
+        .map(String::from)
+        .to_vec();
         words.push(settings.after.as_secs().max(1).to_string());
         words.extend([
-            settings.health_check.as_deref().unwrap_or(DEFAULT_HEALTH_CHECK).to_owned(),
+            settings
+                .health_check
+                .as_deref()
+                .unwrap_or(DEFAULT_HEALTH_CHECK)
+                .to_owned(),
             uncounted.join(" "),
             assignments(environment),
         ]);
-        words.extend(
-            steps.iter().flat_map(|step| [Stage::Rollback.entry(&step.name), step.run.clone().unwrap_or_default()]),
-        );
-        let script = words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ");
-        self.start(WATCHDOG, environment, script.as_bytes(), None).await.map(drop)
+        words.extend(steps.iter().flat_map(|step| {
+            [
+                Stage::Rollback.entry(&step.name),
+                step.run.clone().unwrap_or_default(),
+            ]
+        }));
+        let script = words
+            .iter()
+            .map(|word| quote(word))
+            .collect::<Vec<_>>()
+            .join(" ");
+        self.start(WATCHDOG, environment, script.as_bytes(), None)
+            .await
+            .map(drop)
     }
 
     /// False if the entry was already claimed.
     async fn call(&mut self, operation: &str, arguments: Vec<Vec<u8>>) -> Result<bool, HostError> {
-        let arguments = [vec![self.directory.clone().into_bytes(), operation.into()], arguments].concat();
+        let arguments = [
+            vec![self.directory.clone().into_bytes(), operation.into()],
+            arguments,
+        ]
+        .concat();
         let reply = self.session.run(STEP, &arguments, None).await?;
         match reply.status {
             0 => Ok(true),
             10 => Ok(false),
-            11 => Err(HostError(format!("the node's own check refused the step: {}", reply.text()))),
-            _ => Err(HostError(format!("the step journal in /var/lib/unmoor: {}", reply.text()))),
+            11 => Err(HostError(format!(
+                "the node's own check refused the step: {}",
+                reply.text()
+            ))),
+            _ => Err(HostError(format!(
+                "the step journal in /var/lib/unmoor: {}",
+                reply.text()
+            ))),
         }
     }
 }
 
 fn guard(proof: Option<&Clean>) -> Vec<Vec<u8>> {
-    proof.map_or_else(Vec::new, |proof| vec![b"guard".to_vec(), proof.uncounted().join(" ").into_bytes()])
+    proof.map_or_else(Vec::new, |proof| {
+        vec![b"guard".to_vec(), proof.uncounted().join(" ").into_bytes()]
+    })
 }
 
 fn assignments(environment: &Environment) -> String {
-    environment.iter().map(|(name, value)| format!("{name}={}\n", quote(value))).collect()
+    environment
+        .iter()
+        .map(|(name, value)| format!("{name}={}\n", quote(value)))
+        .collect()
 }
 
 /// The script of `builtin: featureGates`. It replaces the file only if it is still the one that was read.
@@ -143,18 +203,30 @@ mod tests {
             .stdout(Stdio::null())
             .spawn()
             .unwrap();
-        child.stdin.take().unwrap().write_all(table.as_bytes()).unwrap();
+        child
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(table.as_bytes())
+            .unwrap();
         child.wait().unwrap().success()
     }
 
     fn table_with(path: &str) -> String {
-        format!("1 0 7:0 / /k/{} rw - ext4 /dev/a rw\ncomplete\n", path.replace(' ', "\\040"))
+        format!(
+            "1 0 7:0 / /k/{} rw - ext4 /dev/a rw\ncomplete\n",
+            path.replace(' ', "\\040")
+        )
     }
 
     #[test]
     fn the_guard_counts_the_same_paths_as_the_rules() {
         for (path, plugin) in samples() {
-            assert_eq!(guard_passes(&table_with(&path), ""), plugin.is_none(), "{path}");
+            assert_eq!(
+                guard_passes(&table_with(&path), ""),
+                plugin.is_none(),
+                "{path}"
+            );
         }
     }
 
@@ -174,10 +246,21 @@ mod tests {
         let path = directory.path().join("it's here.yaml");
         let old = "kind: KubeletConfiguration # $(keep)\n";
         std::fs::write(&path, old).unwrap();
-        let config = ConfigFile { path: HostPath::from(path.to_str().unwrap()), content: old.into() };
-        let script = feature_gates_script(&config, &WantedGates::from([("A".into(), Some(true))])).unwrap();
-        let run =
-            || Command::new("sh").arg("-euc").arg(str::from_utf8(&script).unwrap()).output().unwrap().status.success();
+        let config = ConfigFile {
+            path: HostPath::from(path.to_str().unwrap()),
+            content: old.into(),
+        };
+        let script =
+            feature_gates_script(&config, &WantedGates::from([("A".into(), Some(true))])).unwrap();
+        let run = || {
+            Command::new("sh")
+                .arg("-euc")
+                .arg(str::from_utf8(&script).unwrap())
+                .output()
+                .unwrap()
+                .status
+                .success()
+        };
 
         assert!(run());
         let new = std::fs::read_to_string(&path).unwrap();

@@ -6,7 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::frame::{Section, Sections, fields, first_line, lines, number};
 use super::{HostError, mountinfo};
-use crate::model::host::{Device, Host, HostPath, Kubelet, LoopDevice, Mount, MountTable, OpenPath, Process};
+use crate::model::host::{
+    Device, Host, HostPath, Kubelet, LoopDevice, Mount, MountTable, OpenPath, Process,
+};
 use crate::model::journal::{Closed, Journal, StepEntry, StepState};
 use crate::model::text::digest_of_parts;
 use crate::upstream::backends::{is_disk, is_fuse, is_network};
@@ -63,10 +65,16 @@ pub fn parse(mark: &str, output: &[u8]) -> Result<Survey, HostError> {
         .next()
         .is_some_and(|section| number(first_line(section.body).0).is_some_and(|uid: u32| uid != 0))
     {
-        return Err(HostError("the shell on the host is not root's; log in as root or set host.ssh.sudo".into()));
+        return Err(HostError(
+            "the shell on the host is not root's; log in as root or set host.ssh.sudo".into(),
+        ));
     }
-    let Identity { mut host, booted, init_namespace, own_namespace } =
-        identity(sections.required("identity")?).ok_or_else(|| HostError::garbled("identity"))?;
+    let Identity {
+        mut host,
+        booted,
+        init_namespace,
+        own_namespace,
+    } = identity(sections.required("identity")?).ok_or_else(|| HostError::garbled("identity"))?;
     let start_ticks = processes(&sections, &mut host)?;
 
     // A kubelet inside a pod belongs to some other cluster, and a younger one is a passing `kubelet --version`.
@@ -77,16 +85,26 @@ pub fn parse(mark: &str, output: &[u8]) -> Result<Survey, HostError> {
         .filter(|&(pid, _)| host.pod_of(pid).is_none())
         .filter_map(|(pid, body)| kubelet(pid, *start_ticks.get(&pid)?, booted, body))
         .min_by_key(|(kubelet, ..)| kubelet.start_ticks);
-    let (pid, namespace) =
-        running.as_ref().map_or((1, init_namespace), |(kubelet, _, namespace)| (kubelet.pid, *namespace));
-    let (kubelet, program) = running.map(|(kubelet, program, _)| (kubelet, program)).unzip();
+    let (pid, namespace) = running
+        .as_ref()
+        .map_or((1, init_namespace), |(kubelet, _, namespace)| {
+            (kubelet.pid, *namespace)
+        });
+    let (kubelet, program) = running
+        .map(|(kubelet, program, _)| (kubelet, program))
+        .unzip();
     host.kubelet = kubelet;
 
     let table_digest = tables(&sections, namespace, &mut host)?;
     host.open_paths = open_paths(sections.required("open")?);
     devices(sections.required("devices")?, &mut host);
     host.journal = journal(&sections, &host)?;
-    Ok(Survey { host, enter: (namespace != own_namespace).then_some(pid), table_digest, program })
+    Ok(Survey {
+        host,
+        enter: (namespace != own_namespace).then_some(pid),
+        table_digest,
+        program,
+    })
 }
 
 fn namespace_number(link: &[u8]) -> Option<u64> {
@@ -96,7 +114,8 @@ fn namespace_number(link: &[u8]) -> Option<u64> {
 fn identity(body: &[u8]) -> Option<Identity> {
     let mut lines = str::from_utf8(body).ok()?.lines();
     let (_user, hostname, boot_id) = (lines.next()?, lines.next()?, lines.next()?);
-    let uptime = SignedDuration::try_from_secs_f64(lines.next()?.split(' ').next()?.parse().ok()?).ok()?;
+    let uptime =
+        SignedDuration::try_from_secs_f64(lines.next()?.split(' ').next()?.parse().ok()?).ok()?;
     let (seconds, nanos) = lines.next()?.split_once('.')?;
     // Without %N, assume the end of the second: a kubelet that seems younger confirms less.
     let now = Timestamp::new(seconds.parse().ok()?, nanos.parse().unwrap_or(999_999_999)).ok()?;
@@ -111,7 +130,12 @@ fn identity(body: &[u8]) -> Option<Identity> {
         machine_id: lines.next().unwrap_or_default().to_owned(),
         ..Host::default()
     };
-    Some(Identity { host, booted: now.checked_sub(uptime).ok()?, init_namespace, own_namespace })
+    Some(Identity {
+        host,
+        booted: now.checked_sub(uptime).ok()?,
+        init_namespace,
+        own_namespace,
+    })
 }
 
 /// The lines of `grep -H` over `/proc/*/FILE`, with their PIDs.
@@ -128,23 +152,44 @@ fn processes(sections: &Sections, host: &mut Host) -> Result<BTreeMap<u32, u64>,
     let mut start_ticks = BTreeMap::new();
     for (pid, stat) in by_process(sections.required("processes")?) {
         // A name may hold anything, a newline included; the numbers follow its last bracket.
-        let Some((name, numbers)) = stat.rsplit_once(") ") else { continue };
+        let Some((name, numbers)) = stat.rsplit_once(") ") else {
+            continue;
+        };
         let mut numbers = numbers.split(' ');
         if numbers.next() != Some("Z") {
-            start_ticks.extend(numbers.nth(18).and_then(|ticks| ticks.parse::<u64>().ok()).map(|ticks| (pid, ticks)));
-            let name = name.split_once('(').map_or(name, |(_, name)| name).to_owned();
+            start_ticks.extend(
+                numbers
+                    .nth(18)
+                    .and_then(|ticks| ticks.parse::<u64>().ok())
+                    .map(|ticks| (pid, ticks)),
+            );
+            let name = name
+                .split_once('(')
+                .map_or(name, |(_, name)| name)
+                .to_owned();
             host.processes.insert(pid, Process { name, pod: None });
         }
     }
-    let tasks = sections.required("views")?.split(u8::is_ascii_whitespace).filter(|word| word.contains(&b'/'));
-    let viewed: HashSet<u32> = tasks.filter_map(|task| number(task.split(|&byte| byte == b'/').next()?)).collect();
+    let tasks = sections
+        .required("views")?
+        .split(u8::is_ascii_whitespace)
+        .filter(|word| word.contains(&b'/'));
+    let viewed: HashSet<u32> = tasks
+        .filter_map(|task| number(task.split(|&byte| byte == b'/').next()?))
+        .collect();
     let mut saw_init = false;
     for (pid, cgroup) in by_process(sections.required("cgroups")?) {
         saw_init |= pid == 1;
         if host.processes.contains_key(&pid) && !viewed.contains(&pid) {
-            return Err(HostError(format!("the mount namespace of process {pid} was not seen")));
+            return Err(HostError(format!(
+                "the mount namespace of process {pid} was not seen"
+            )));
         }
-        if let Some(process) = host.processes.get_mut(&pid).filter(|process| process.pod.is_none()) {
+        if let Some(process) = host
+            .processes
+            .get_mut(&pid)
+            .filter(|process| process.pod.is_none())
+        {
             process.pod = pod_of_cgroup(&cgroup);
         }
     }
@@ -154,35 +199,66 @@ fn processes(sections: &Sections, host: &mut Host) -> Result<BTreeMap<u32, u64>,
     Ok(start_ticks)
 }
 
-fn kubelet(pid: u32, start_ticks: u64, booted: Timestamp, body: &[u8]) -> Option<(Kubelet, Program, u64)> {
+fn kubelet(
+    pid: u32,
+    start_ticks: u64,
+    booted: Timestamp,
+    body: &[u8],
+) -> Option<(Kubelet, Program, u64)> {
     let mut parts = body.splitn(5, |&byte| byte == b'\n');
     let namespace = namespace_number(parts.next()?)?;
-    let (directory, executable, identity) =
-        (HostPath::from_bytes(parts.next()?), parts.next()?, parts.next()?.to_vec());
-    let mut arguments = fields(parts.next()?).into_iter().map(HostPath::from_bytes).peekable();
+    let (directory, executable, identity) = (
+        HostPath::from_bytes(parts.next()?),
+        parts.next()?,
+        parts.next()?.to_vec(),
+    );
+    let mut arguments = fields(parts.next()?)
+        .into_iter()
+        .map(HostPath::from_bytes)
+        .peekable();
     // k3s is started through a launcher that is never the file that ends up running.
-    let invoked_as =
-        arguments.next().filter(|path| path.as_str().starts_with('/') && path.as_str().ends_with("/kubelet"));
+    let invoked_as = arguments
+        .next()
+        .filter(|path| path.as_str().starts_with('/') && path.as_str().ends_with("/kubelet"));
     // Linux reports times to user space in hundredths of a second.
-    let started =
-        booted.checked_add(SignedDuration::from_millis(i64::try_from(start_ticks).ok()?.checked_mul(10)?)).ok()?;
-    let mut kubelet = Kubelet { pid, start_ticks, started, ..Kubelet::default() };
+    let started = booted
+        .checked_add(SignedDuration::from_millis(
+            i64::try_from(start_ticks).ok()?.checked_mul(10)?,
+        ))
+        .ok()?;
+    let mut kubelet = Kubelet {
+        pid,
+        start_ticks,
+        started,
+        ..Kubelet::default()
+    };
     while let Some(argument) = arguments.next() {
-        let Some(flag) = argument.as_str().strip_prefix("--") else { continue };
+        let Some(flag) = argument.as_str().strip_prefix("--") else {
+            continue;
+        };
         let (name, value) = match flag.split_once('=') {
             Some((name, value)) => (name, Some(value.to_owned())),
-            None => (flag, arguments.next_if(|next| !next.as_str().starts_with('-')).map(|next| next.to_string())),
+            None => (
+                flag,
+                arguments
+                    .next_if(|next| !next.as_str().starts_with('-'))
+                    .map(|next| next.to_string()),
+            ),
         };
         let name = name.replace('_', "-");
         if name == "feature-gates" {
-            kubelet.flag_gates.extend(value.iter().flat_map(|list| gates::parse(list)));
+            kubelet
+                .flag_gates
+                .extend(value.iter().flat_map(|list| gates::parse(list)));
         }
         let value = value.filter(|_| FLAGS_WITH_VALUES.contains(&name.as_str()));
         kubelet.flags.insert(name, value);
     }
     for name in ["root-dir", "config"] {
-        if let Some(Some(path)) =
-            kubelet.flags.get_mut(name).filter(|path| path.as_ref().is_some_and(|path| !path.starts_with('/')))
+        if let Some(Some(path)) = kubelet
+            .flags
+            .get_mut(name)
+            .filter(|path| path.as_ref().is_some_and(|path| !path.starts_with('/')))
         {
             *path = directory.join(path).to_string();
         }
@@ -199,14 +275,19 @@ fn kubelet(pid: u32, start_ticks: u64, booted: Timestamp, body: &[u8]) -> Option
 }
 
 /// Fills in every table, and returns what the collector's `table_digest` would have given for the kubelet's.
-fn tables(sections: &Sections, kubelet_namespace: u64, host: &mut Host) -> Result<String, HostError> {
+fn tables(
+    sections: &Sections,
+    kubelet_namespace: u64,
+    host: &mut Host,
+) -> Result<String, HostError> {
     let mut found: Vec<(MountTable, &[u8])> = Vec::new();
     for section in sections.named("table") {
         if !section.succeeded {
             let said = section.failure();
             // Any other failure means that a namespace exists and was not seen.
-            let exited =
-                ["No such file", "No such process", "Invalid argument"].iter().any(|text| said.0.contains(text));
+            let exited = ["No such file", "No such process", "Invalid argument"]
+                .iter()
+                .any(|text| said.0.contains(text));
             if exited { continue } else { return Err(said) }
         }
         let title = || {
@@ -216,42 +297,81 @@ fn tables(sections: &Sections, kubelet_namespace: u64, host: &mut Host) -> Resul
                 .and_then(|(namespace, pid)| Some((namespace.parse().ok()?, pid.parse().ok()?)))
         };
         let (namespace, pid) = title().ok_or_else(|| HostError::garbled("mount table"))?;
-        found.push((MountTable { namespace, pid: Some(pid), mounts: mountinfo::parse(section.body)? }, section.body));
+        found.push((
+            MountTable {
+                namespace,
+                pid: Some(pid),
+                mounts: mountinfo::parse(section.body)?,
+            },
+            section.body,
+        ));
     }
     for section in sections.named("pinned") {
-        let namespace = namespace_number(section.detail.as_bytes()).ok_or_else(|| HostError::garbled("mount table"))?;
+        let namespace = namespace_number(section.detail.as_bytes())
+            .ok_or_else(|| HostError::garbled("mount table"))?;
         if found.iter().any(|(table, _)| table.namespace == namespace) {
             continue;
         }
         if !section.succeeded {
-            return Err(HostError(format!("mount namespace {namespace} has no process, and {}", section.failure())));
+            return Err(HostError(format!(
+                "mount namespace {namespace} has no process, and {}",
+                section.failure()
+            )));
         }
-        found.push((MountTable { namespace, pid: None, mounts: mountinfo::parse(section.body)? }, section.body));
+        found.push((
+            MountTable {
+                namespace,
+                pid: None,
+                mounts: mountinfo::parse(section.body)?,
+            },
+            section.body,
+        ));
     }
     // A process under chroot sees only part of its namespace.
     let whole = (0..found.len())
-        .filter(|&index| found[index].0.namespace == kubelet_namespace && !found[index].0.mounts.is_empty())
+        .filter(|&index| {
+            found[index].0.namespace == kubelet_namespace && !found[index].0.mounts.is_empty()
+        })
         .max_by_key(|&index| found[index].0.mounts.len())
         .ok_or_else(|| HostError("the kubelet's mount table was not seen".into()))?;
     let (table, text) = found.swap_remove(whole);
     host.table = table;
-    host.other_tables =
-        found.into_iter().map(|(table, _)| table).filter(|table| table.namespace != kubelet_namespace).collect();
+    host.other_tables = found
+        .into_iter()
+        .map(|(table, _)| table)
+        .filter(|table| table.namespace != kubelet_namespace)
+        .collect();
     // Most of a container's mounts are kernel file systems, and a fleet's worth of them would fill the memory.
-    let counted = |mount: &Mount| locate(mount.point.as_str()).is_some_and(|at| !at.place.is_uncounted());
-    let volumes: HashSet<Device> =
-        host.table.mounts.iter().filter(|mount| counted(mount)).map(|mount| mount.device).collect();
-    for table in host.other_tables.iter_mut().filter(|table| table.pid != Some(1)) {
+    let counted =
+        |mount: &Mount| locate(mount.point.as_str()).is_some_and(|at| !at.place.is_uncounted());
+    let volumes: HashSet<Device> = host
+        .table
+        .mounts
+        .iter()
+        .filter(|mount| counted(mount))
+        .map(|mount| mount.device)
+        .collect();
+    for table in host
+        .other_tables
+        .iter_mut()
+        .filter(|table| table.pid != Some(1))
+    {
         let is_storage = |mount: &Mount| is_disk(mount) || is_network(mount) || is_fuse(mount);
         table.mounts.retain(|mount| {
-            is_storage(mount) || counted(mount) || volumes.contains(&mount.device) || mount.point.as_str() == "/"
+            is_storage(mount)
+                || counted(mount)
+                || volumes.contains(&mount.device)
+                || mount.point.as_str() == "/"
         });
         table.mounts.shrink_to_fit();
     }
-    host.other_tables.sort_by_key(|table| (table.pid, table.namespace));
+    host.other_tables
+        .sort_by_key(|table| (table.pid, table.namespace));
     let finders = ["/kubernetes.io", "/volume"].map(memchr::memmem::Finder::new);
     let lines = text.split_inclusive(|&byte| byte == b'\n');
-    Ok(digest_of_parts(lines.filter(|line| finders.iter().any(|finder| finder.find(line).is_some()))))
+    Ok(digest_of_parts(lines.filter(|line| {
+        finders.iter().any(|finder| finder.find(line).is_some())
+    })))
 }
 
 fn open_paths(body: &[u8]) -> Vec<OpenPath> {
@@ -259,7 +379,10 @@ fn open_paths(body: &[u8]) -> Vec<OpenPath> {
         let (pid, path) = line.split_at(line.iter().position(|&byte| byte == b' ')?);
         let path = HostPath::from_bytes(&path[1..]);
         locate(path.as_str()).filter(|located| !located.place.is_uncounted())?;
-        Some(OpenPath { pid: number(pid)?, path })
+        Some(OpenPath {
+            pid: number(pid)?,
+            path,
+        })
     };
     let mut paths: Vec<OpenPath> = lines(body).filter_map(parse).collect();
     paths.sort();
@@ -271,26 +394,41 @@ fn devices(body: &[u8], host: &mut Host) {
     for &[kind, name, detail] in fields(body).as_chunks().0 {
         let name = String::from_utf8_lossy(name).into_owned();
         if kind == b"loop" {
-            host.loops.push(LoopDevice { name, backing: HostPath::from_bytes(detail) });
+            host.loops.push(LoopDevice {
+                name,
+                backing: HostPath::from_bytes(detail),
+            });
         } else {
             let hex = |text: &str| u32::from_str_radix(text, 16).ok();
-            let numbers = str::from_utf8(detail).ok().and_then(|text| text.split_once(':'));
-            host.rbd_images.push((name, numbers.and_then(|(major, minor)| hex(major).zip(hex(minor)))));
+            let numbers = str::from_utf8(detail)
+                .ok()
+                .and_then(|text| text.split_once(':'));
+            host.rbd_images.push((
+                name,
+                numbers.and_then(|(major, minor)| hex(major).zip(hex(minor))),
+            ));
         }
     }
 }
 
 fn journal(sections: &Sections, host: &Host) -> Result<Journal, HostError> {
-    let Some(head) = sections.optional("journal") else { return Ok(Journal::default()) };
+    let Some(head) = sections.optional("journal") else {
+        return Ok(Journal::default());
+    };
     let garbled = || HostError::garbled("step journal");
-    let (visit, closed) = str::from_utf8(head).ok().and_then(|head| head.split_once(' ')).ok_or_else(garbled)?;
+    let (visit, closed) = str::from_utf8(head)
+        .ok()
+        .and_then(|head| head.split_once(' '))
+        .ok_or_else(garbled)?;
     let closed = match closed.trim() {
         "" => None,
         "confirmed" => Some(Closed::Confirmed),
         "abandoned" => Some(Closed::Abandoned),
         _ => return Err(garbled()),
     };
-    let steps = sections.named("step").map(|section| Some((section.detail.to_owned(), step(section, host)?)));
+    let steps = sections
+        .named("step")
+        .map(|section| Some((section.detail.to_owned(), step(section, host)?)));
     Ok(Journal {
         visit: visit.parse().map_err(|_| garbled())?,
         closed,
@@ -300,15 +438,25 @@ fn journal(sections: &Sections, host: &Host) -> Result<Journal, HostError> {
 
 fn step(section: Section, host: &Host) -> Option<StepEntry> {
     let mut parts = section.body.splitn(4, |&byte| byte == b'\n');
-    let (process, exit, start) = (parts.next()?, parts.next()?, str::from_utf8(parts.next()?).ok()?);
+    let (process, exit, start) = (
+        parts.next()?,
+        parts.next()?,
+        str::from_utf8(parts.next()?).ok()?,
+    );
     let (started, boot_id) = start.split_once(' ').unwrap_or((start, &host.boot_id));
     let started: i64 = started.parse().ok()?;
-    let launching = process == b"unstarted" && host.now.as_second().saturating_sub(started) < LAUNCH_SECONDS;
+    let launching =
+        process == b"unstarted" && host.now.as_second().saturating_sub(started) < LAUNCH_SECONDS;
     let state = match number(exit) {
         Some(status) => StepState::Exited(status),
         None if boot_id == host.boot_id && (process == b"alive" || launching) => StepState::Running,
         None => StepState::Lost,
     };
     let log = String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned();
-    Some(StepEntry { state, started, boot_id: boot_id.to_owned(), log })
+    Some(StepEntry {
+        state,
+        started,
+        boot_id: boot_id.to_owned(),
+        log,
+    })
 }

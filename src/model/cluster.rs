@@ -24,7 +24,10 @@ impl<T> Default for Grouped<T> {
 
 impl<T> Grouped<T> {
     pub fn insert(&mut self, group: &str, key: &str, value: T) {
-        self.0.entry(group.to_owned()).or_default().insert(key.to_owned(), value);
+        self.0
+            .entry(group.to_owned())
+            .or_default()
+            .insert(key.to_owned(), value);
     }
 
     pub fn remove(&mut self, group: &str, key: &str) -> Option<T> {
@@ -97,19 +100,27 @@ impl Cluster {
     }
 
     pub fn workload_of(&self, pod: &Pod) -> Option<&Workload> {
-        pod.owner.as_ref().and_then(|owner| self.workloads.get(&owner.kind, &owner.uid))
+        pod.owner
+            .as_ref()
+            .and_then(|owner| self.workloads.get(&owner.kind, &owner.uid))
     }
 
     pub fn budgets_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Budget> {
-        let by_label = pod.labels.iter().map(|(key, value)| format!("{} {key}={value}", pod.namespace));
+        let by_label = pod
+            .labels
+            .iter()
+            .map(|(key, value)| format!("{} {key}={value}", pod.namespace));
         let groups = by_label.chain([pod.namespace.clone()]);
-        groups.flat_map(|group| self.budgets.of(&group)).filter(|budget| budget.selects(pod))
+        groups
+            .flat_map(|group| self.budgets.of(&group))
+            .filter(|budget| budget.selects(pod))
     }
 
     /// Files a budget under a label, so that a pod is not matched against every budget of a large namespace.
     pub fn put_budget(&mut self, budget: Budget) {
         let mut requirements = budget.selector.iter().flat_map(|selector| &selector.0);
-        let label = requirements.rfind(|label| label.operator == Operator::In && label.values.len() == 1);
+        let label =
+            requirements.rfind(|label| label.operator == Operator::In && label.values.len() == 1);
         let group = label.map_or_else(
             || budget.namespace.clone(),
             |label| format!("{} {}={}", budget.namespace, label.key, label.values[0]),
@@ -118,7 +129,10 @@ impl Cluster {
     }
 
     pub fn remove_budget(&mut self, namespace: &str, name: &str) {
-        let groups = self.budgets.0.range_mut(namespace.to_owned()..format!("{namespace}!"));
+        let groups = self
+            .budgets
+            .0
+            .range_mut(namespace.to_owned()..format!("{namespace}!"));
         groups.for_each(|(_, budgets)| drop(budgets.remove(name)));
     }
 

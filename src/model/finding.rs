@@ -34,7 +34,11 @@ pub struct ObjectRef {
 
 impl ObjectRef {
     pub fn new(kind: &str, namespace: &str, name: &str) -> Self {
-        Self { kind: kind.to_owned(), namespace: namespace.to_owned(), name: name.to_owned() }
+        Self {
+            kind: kind.to_owned(),
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+        }
     }
 }
 
@@ -66,7 +70,15 @@ pub struct Finding {
 
 impl Finding {
     pub fn new(severity: Severity, rule: Rule, message: impl Into<String>) -> Self {
-        Self { severity, rule, node: None, object: None, path: None, message: message.into(), remedy: String::new() }
+        Self {
+            severity,
+            rule,
+            node: None,
+            object: None,
+            path: None,
+            message: message.into(),
+            remedy: String::new(),
+        }
     }
 
     pub fn blocker(rule: Rule, message: impl Into<String>) -> Self {

@@ -21,9 +21,16 @@ impl HostPath {
         let escape = |text: &mut String, byte: u8| text.push_str(&format!("\\{byte:03o}"));
         for chunk in bytes.utf8_chunks() {
             for c in chunk.valid().chars() {
-                if c == '\\' || c.is_ascii_control() { escape(&mut text, c as u8) } else { text.push(c) }
+                if c == '\\' || c.is_ascii_control() {
+                    escape(&mut text, c as u8)
+                } else {
+                    text.push(c)
+                }
             }
-            chunk.invalid().iter().for_each(|&byte| escape(&mut text, byte));
+            chunk
+                .invalid()
+                .iter()
+                .for_each(|&byte| escape(&mut text, byte));
         }
         Self(text)
     }
@@ -51,7 +58,9 @@ impl HostPath {
     }
 
     pub fn is_at_or_below(&self, other: &HostPath) -> bool {
-        self.0.strip_prefix(other.0.trim_end_matches('/')).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        self.0
+            .strip_prefix(other.0.trim_end_matches('/'))
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 
     /// A word for a remedy that someone will paste into a shell.
@@ -81,7 +90,13 @@ pub fn unescape_octal(mut text: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(text.len());
     loop {
         text = match text {
-            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', rest @ ..] => {
+            [
+                b'\\',
+                a @ b'0'..=b'3',
+                b @ b'0'..=b'7',
+                c @ b'0'..=b'7',
+                rest @ ..,
+            ] => {
                 bytes.push((a - b'0') << 6 | (b - b'0') << 3 | (c - b'0'));
                 rest
             }
@@ -177,7 +192,11 @@ pub struct Kubelet {
 
 impl Kubelet {
     pub fn path_flag(&self, name: &str) -> Option<HostPath> {
-        self.flags.get(name)?.clone().filter(|path| !path.is_empty()).map(HostPath)
+        self.flags
+            .get(name)?
+            .clone()
+            .filter(|path| !path.is_empty())
+            .map(HostPath)
     }
 }
 
@@ -230,7 +249,11 @@ impl Host {
 
     pub fn kubelet_id(&self) -> Option<ProcessId> {
         let kubelet = self.kubelet.as_ref()?;
-        Some(ProcessId { boot_id: self.boot_id.clone(), pid: kubelet.pid, start_ticks: kubelet.start_ticks })
+        Some(ProcessId {
+            boot_id: self.boot_id.clone(),
+            pid: kubelet.pid,
+            start_ticks: kubelet.start_ticks,
+        })
     }
 
     /// The UID of the pod that a process belongs to.
@@ -280,7 +303,10 @@ mod tests {
     #[test]
     fn odd_bytes_can_be_pasted() {
         assert_eq!(HostPath::from("/a b").pasteable(), "'/a b'");
-        assert_eq!(HostPath::from_bytes(b"/5%\xff").pasteable(), r#""$(printf '/5%%\377')""#);
+        assert_eq!(
+            HostPath::from_bytes(b"/5%\xff").pasteable(),
+            r#""$(printf '/5%%\377')""#
+        );
     }
 
     #[test]

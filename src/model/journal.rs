@@ -44,7 +44,9 @@ pub struct JournalKey(String);
 
 impl JournalKey {
     pub fn new(plan: &str, version: Option<&Build>, gates: &WantedGates) -> Self {
-        Self(short_digest(serde_json::json!([plan, version, gates]).to_string()))
+        Self(short_digest(
+            serde_json::json!([plan, version, gates]).to_string(),
+        ))
     }
 
     pub fn as_str(&self) -> &str {
@@ -98,7 +100,11 @@ pub struct Journal {
 impl Journal {
     /// The visit that work on the node belongs to now.
     pub fn open_visit(&self) -> u32 {
-        if self.visit == 0 || self.closed.is_some() { self.visit.saturating_add(1) } else { self.visit }
+        if self.visit == 0 || self.closed.is_some() {
+            self.visit.saturating_add(1)
+        } else {
+            self.visit
+        }
     }
 
     /// The entries of one visit; none if it has not begun.
@@ -119,6 +125,9 @@ mod tests {
     fn the_key_is_a_released_format() {
         let gates = WantedGates::from([("CSIMigrationRBD".into(), Some(true))]);
         let key = JournalKey::new("hop", Some(&"1.24.3".parse().unwrap()), &gates);
-        assert_eq!(key.as_str(), short_digest(r#"["hop","v1.24.3",{"CSIMigrationRBD":true}]"#));
+        assert_eq!(
+            key.as_str(),
+            short_digest(r#"["hop","v1.24.3",{"CSIMigrationRBD":true}]"#)
+        );
     }
 }

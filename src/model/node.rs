@@ -48,7 +48,10 @@ impl NodeTerm {
         let empty = self.match_expressions.0.is_empty() && self.match_fields.is_empty();
         !empty
             && self.match_expressions.matches(&node.labels)
-            && self.match_fields.iter().all(|field| field.accepts(Some(&node.name)))
+            && self
+                .match_fields
+                .iter()
+                .all(|field| field.accepts(Some(&node.name)))
     }
 }
 
@@ -105,7 +108,11 @@ impl Node {
 
     /// Our record, or why it cannot be read. One copied from another Node object does not count.
     pub fn record(&self) -> Result<Option<Record>, String> {
-        let record = self.annotations.get(super::record::ANNOTATION).map(|json| Record::parse(json)).transpose()?;
+        let record = self
+            .annotations
+            .get(super::record::ANNOTATION)
+            .map(|json| Record::parse(json))
+            .transpose()?;
         Ok(record.filter(|record| record.node_uid == self.uid))
     }
 
@@ -121,11 +128,17 @@ impl Node {
     pub fn is_control_plane(&self) -> bool {
         ["control-plane", "master", "controlplane", "etcd"]
             .iter()
-            .any(|role| self.labels.contains_key(&format!("node-role.kubernetes.io/{role}")))
+            .any(|role| {
+                self.labels
+                    .contains_key(&format!("node-role.kubernetes.io/{role}"))
+            })
     }
 
     pub fn address(&self, kind: &str) -> Option<&str> {
-        self.addresses.iter().find(|(own, _)| own == kind).map(|(_, address)| address.as_str())
+        self.addresses
+            .iter()
+            .find(|(own, _)| own == kind)
+            .map(|(_, address)| address.as_str())
     }
 }
 

@@ -56,16 +56,26 @@ pub struct Placement {
 impl Placement {
     /// Whether the node's labels and name fit, taints aside.
     pub fn selects(&self, node: &Node) -> bool {
-        self.node_selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
+        self.node_selector
+            .iter()
+            .all(|(key, value)| node.labels.get(key) == Some(value))
             && affinity_allows(&self.node_affinity, node)
     }
 
     pub fn tolerates(&self, taint: &Taint) -> bool {
-        taint.effect == "PreferNoSchedule" || self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+        taint.effect == "PreferNoSchedule"
+            || self
+                .tolerations
+                .iter()
+                .any(|toleration| toleration.tolerates(taint))
     }
 
     pub fn tolerates_cordon(&self) -> bool {
-        self.tolerates(&Taint { key: CORDON_TAINT.to_owned(), value: String::new(), effect: "NoSchedule".to_owned() })
+        self.tolerates(&Taint {
+            key: CORDON_TAINT.to_owned(),
+            value: String::new(),
+            effect: "NoSchedule".to_owned(),
+        })
     }
 }
 
@@ -141,8 +151,13 @@ impl Pod {
 
     /// A pod of ours is owned by its Node, so a label alone exempts no workload.
     pub fn role(&self) -> Option<Role> {
-        let label = self.labels.get(ROLE_LABEL).filter(|_| self.is_owned_by("Node") && self.static_uid.is_none())?;
-        [Role::Fence, Role::Hold, Role::Anchor, Role::Host].into_iter().find(|role| role.name() == label)
+        let label = self
+            .labels
+            .get(ROLE_LABEL)
+            .filter(|_| self.is_owned_by("Node") && self.static_uid.is_none())?;
+        [Role::Fence, Role::Hold, Role::Anchor, Role::Host]
+            .into_iter()
+            .find(|role| role.name() == label)
     }
 
     /// An anchor lists a claim and mounts nothing.

@@ -14,8 +14,10 @@ pub const ANNOTATION: &str = "unmoor/record";
 const FORMAT: u32 = 1;
 
 /// Annotations that keep autoscalers from removing a node.
-pub const AUTOSCALER_GUARDS: [&str; 2] =
-    ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
+pub const AUTOSCALER_GUARDS: [&str; 2] = [
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+    "karpenter.sh/do-not-disrupt",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -155,9 +157,14 @@ impl Record {
         struct Versioned {
             version: u32,
         }
-        match serde_json::from_str::<Versioned>(json).map_err(|error| error.to_string())?.version {
+        match serde_json::from_str::<Versioned>(json)
+            .map_err(|error| error.to_string())?
+            .version
+        {
             FORMAT => serde_json::from_str(json).map_err(|error| error.to_string()),
-            other => Err(format!("it has format {other}, and this unmoor reads format {FORMAT}")),
+            other => Err(format!(
+                "it has format {other}, and this unmoor reads format {FORMAT}"
+            )),
         }
     }
 
@@ -166,6 +173,11 @@ impl Record {
     }
 
     pub fn in_phase(&self, phase: Phase, now: Timestamp) -> Self {
-        Self { phase, since: now, stopped: None, ..self.clone() }
+        Self {
+            phase,
+            since: now,
+            stopped: None,
+            ..self.clone()
+        }
     }
 }

@@ -53,7 +53,10 @@ impl Outcome {
     /// What findings alone amount to. A known fault outranks missing evidence.
     pub fn of(findings: &[Finding], fail_on: Severity) -> Self {
         let unknown = |finding: &Finding| finding.rule == Rule::HostUnreachable;
-        if findings.iter().any(|finding| finding.severity <= fail_on && !unknown(finding)) {
+        if findings
+            .iter()
+            .any(|finding| finding.severity <= fail_on && !unknown(finding))
+        {
             Self::Blocked
         } else if findings.iter().any(unknown) {
             Self::Unknown
@@ -75,7 +78,11 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(outcome: Outcome, message: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { outcome, message: message.into(), remedy: remedy.into() }
+        Self {
+            outcome,
+            message: message.into(),
+            remedy: remedy.into(),
+        }
     }
 
     pub fn invalid(message: impl Into<String>, remedy: impl Into<String>) -> Self {
@@ -141,11 +148,21 @@ pub struct Report {
 
 impl Report {
     pub fn new(command: &'static str, outcome: Outcome, summary: impl Into<String>) -> Self {
-        Self { command, outcome, summary: summary.into(), nodes: Vec::new(), findings: Vec::new(), error: None }
+        Self {
+            command,
+            outcome,
+            summary: summary.into(),
+            nodes: Vec::new(),
+            findings: Vec::new(),
+            error: None,
+        }
     }
 
     pub fn failed(command: &'static str, failure: Failure) -> Self {
-        Self { error: Some(failure.clone()), ..Self::new(command, failure.outcome, "") }
+        Self {
+            error: Some(failure.clone()),
+            ..Self::new(command, failure.outcome, "")
+        }
     }
 }
 
@@ -157,8 +174,17 @@ mod tests {
     fn a_known_fault_outranks_missing_evidence() {
         let unknown = Finding::blocker(Rule::HostUnreachable, "");
         let warning = Finding::warning(Rule::NoRoom, "");
-        assert_eq!(Outcome::of(std::slice::from_ref(&warning), Severity::Blocker), Outcome::Ok);
-        assert_eq!(Outcome::of(&[warning.clone(), unknown.clone()], Severity::Blocker), Outcome::Unknown);
-        assert_eq!(Outcome::of(&[warning, unknown], Severity::Warning), Outcome::Blocked);
+        assert_eq!(
+            Outcome::of(std::slice::from_ref(&warning), Severity::Blocker),
+            Outcome::Ok
+        );
+        assert_eq!(
+            Outcome::of(&[warning.clone(), unknown.clone()], Severity::Blocker),
+            Outcome::Unknown
+        );
+        assert_eq!(
+            Outcome::of(&[warning, unknown], Severity::Warning),
+            Outcome::Blocked
+        );
     }
 }

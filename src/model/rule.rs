@@ -96,7 +96,11 @@ impl FromStr for Rule {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        Rule::ALL.iter().copied().find(|rule| rule.name() == name).ok_or_else(|| format!("there is no rule {name:?}"))
+        Rule::ALL
+            .iter()
+            .copied()
+            .find(|rule| rule.name() == name)
+            .ok_or_else(|| format!("there is no rule {name:?}"))
     }
 }
 

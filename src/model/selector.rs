@@ -28,12 +28,21 @@ pub struct Requirement {
 
 impl Requirement {
     pub fn new(key: &str, operator: Operator, values: &[&str]) -> Self {
-        Self { key: key.to_owned(), operator, values: values.iter().map(|&value| value.to_owned()).collect() }
+        Self {
+            key: key.to_owned(),
+            operator,
+            values: values.iter().map(|&value| value.to_owned()).collect(),
+        }
     }
 
     pub fn accepts(&self, value: Option<&str>) -> bool {
         let listed = || value.is_some_and(|value| self.values.iter().any(|own| own == value));
-        let numbers = || Some((value?.parse::<i64>().ok()?, self.values.first()?.parse::<i64>().ok()?));
+        let numbers = || {
+            Some((
+                value?.parse::<i64>().ok()?,
+                self.values.first()?.parse::<i64>().ok()?,
+            ))
+        };
         match self.operator {
             Operator::In => listed(),
             Operator::NotIn => !listed(),
@@ -51,11 +60,18 @@ pub struct Selector(pub Vec<Requirement>);
 
 impl Selector {
     pub fn of_labels<'a>(labels: impl IntoIterator<Item = (&'a String, &'a String)>) -> Self {
-        Self(labels.into_iter().map(|(key, value)| Requirement::new(key, Operator::In, &[value])).collect())
+        Self(
+            labels
+                .into_iter()
+                .map(|(key, value)| Requirement::new(key, Operator::In, &[value]))
+                .collect(),
+        )
     }
 
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.0.iter().all(|requirement| requirement.accepts(labels.get(&requirement.key).map(String::as_str)))
+        self.0.iter().all(|requirement| {
+            requirement.accepts(labels.get(&requirement.key).map(String::as_str))
+        })
     }
 
     pub fn and(mut self, requirement: Requirement) -> Self {
@@ -81,7 +97,10 @@ impl FromStr for Selector {
                 )
             })
         };
-        text.split(separates).map(parse).collect::<Result<_, _>>().map(Self)
+        text.split(separates)
+            .map(parse)
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
 }
 
@@ -94,7 +113,12 @@ fn parse_requirement(text: &str) -> Option<Requirement> {
     }
     let (key, rest) = text.split_at(text.find(|c| !is_key(c)).unwrap_or(text.len()));
     let rest = rest.trim();
-    let set = |word: &str| rest.strip_prefix(word)?.trim().strip_prefix('(')?.strip_suffix(')');
+    let set = |word: &str| {
+        rest.strip_prefix(word)?
+            .trim()
+            .strip_prefix('(')?
+            .strip_suffix(')')
+    };
     let (operator, values): (Operator, Vec<&str>) = if rest.is_empty() {
         (Operator::Exists, Vec::new())
     } else if let Some(list) = set("in") {
@@ -102,9 +126,15 @@ fn parse_requirement(text: &str) -> Option<Requirement> {
     } else if let Some(list) = set("notin") {
         (Operator::NotIn, list.split(',').map(str::trim).collect())
     } else {
-        [("!=", Operator::NotIn), ("==", Operator::In), ("=", Operator::In), (">", Operator::Gt), ("<", Operator::Lt)]
-            .into_iter()
-            .find_map(|(sign, operator)| Some((operator, vec![rest.strip_prefix(sign)?.trim()])))?
+        [
+            ("!=", Operator::NotIn),
+            ("==", Operator::In),
+            ("=", Operator::In),
+            (">", Operator::Gt),
+            ("<", Operator::Lt),
+        ]
+        .into_iter()
+        .find_map(|(sign, operator)| Some((operator, vec![rest.strip_prefix(sign)?.trim()])))?
     };
     let valid = !key.is_empty() && values.iter().all(|value| value.chars().all(is_name));
     valid.then(|| Requirement::new(key, operator, &values))
@@ -112,7 +142,11 @@ fn parse_requirement(text: &str) -> Option<Requirement> {
 
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let spell = |Requirement { key, operator, values }: &Requirement| match (operator, values.as_slice()) {
+        let spell = |Requirement {
+                         key,
+                         operator,
+                         values,
+                     }: &Requirement| match (operator, values.as_slice()) {
             (Operator::In, [value]) => format!("{key}={value}"),
             (Operator::In, _) => format!("{key} in ({})", values.join(",")),
             (Operator::NotIn, _) => format!("{key} notin ({})", values.join(",")),

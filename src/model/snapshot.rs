@@ -19,6 +19,14 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn sights<'a>(&'a self, nodes: &'a [String]) -> Vec<(&'a str, &'a Sight)> {
-        nodes.iter().map(|node| (node.as_str(), self.hosts.get(node).unwrap_or(&Sight::Skipped))).collect()
+        nodes
+            .iter()
+            .map(|node| {
+                (
+                    node.as_str(),
+                    self.hosts.get(node).unwrap_or(&Sight::Skipped),
+                )
+            })
+            .collect()
     }
 }

@@ -28,8 +28,17 @@ pub fn quote(word: &str) -> String {
 
 /// The text on one line, with everything that could steer a terminal spelt out.
 pub fn printable(text: &str) -> String {
-    let steers = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+    let steers =
+        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars()
+        .map(|c| {
+            if steers(c) {
+                c.escape_default().to_string()
+            } else {
+                c.to_string()
+            }
+        })
+        .collect()
 }
 
 /// The SHA-256 of `data` in lower-case hex.
@@ -38,13 +47,15 @@ pub fn digest(data: impl AsRef<[u8]>) -> String {
 }
 
 pub fn digest_of_parts<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
-    parts.into_iter().fold(Sha256::new(), Sha256::chain_update).finalize().iter().fold(
-        String::new(),
-        |mut hex, byte| {
+    parts
+        .into_iter()
+        .fold(Sha256::new(), Sha256::chain_update)
+        .finalize()
+        .iter()
+        .fold(String::new(), |mut hex, byte| {
             let _ = write!(hex, "{byte:02x}");
             hex
-        },
-    )
+        })
 }
 
 /// Enough of [`digest`] to tell names apart.
@@ -56,7 +67,11 @@ pub fn short_digest(data: impl AsRef<[u8]>) -> String {
 pub fn some_of<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     const SHOWN: usize = 3;
     let mut items = items.into_iter();
-    let shown: Vec<String> = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect();
+    let shown: Vec<String> = items
+        .by_ref()
+        .take(SHOWN)
+        .map(|item| item.to_string())
+        .collect();
     match items.count() {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
@@ -74,7 +89,19 @@ mod tests {
 
     #[test]
     fn a_quoted_word_is_read_back_unchanged() {
-        for word in ["", "plain", "a b", "it's", "$(reboot)", "`x`;y", "a\nb", "~root", "a=b", "*", "é"] {
+        for word in [
+            "",
+            "plain",
+            "a b",
+            "it's",
+            "$(reboot)",
+            "`x`;y",
+            "a\nb",
+            "~root",
+            "a=b",
+            "*",
+            "é",
+        ] {
             assert_eq!(shlex::split(&quote(word)), Some(vec![word.to_owned()]));
         }
         assert_eq!(quote("~root"), "'~root'");
@@ -82,7 +109,10 @@ mod tests {
 
     #[test]
     fn control_characters_are_spelt_out() {
-        assert_eq!(printable("a\x1b[2Jb\n\u{202e}é"), "a\\u{1b}[2Jb\\n\\u{202e}é");
+        assert_eq!(
+            printable("a\x1b[2Jb\n\u{202e}é"),
+            "a\\u{1b}[2Jb\\n\\u{202e}é"
+        );
     }
 
     #[test]

@@ -6,7 +6,9 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 /// A release. Vendor suffixes are dropped: `v1.24.0-gke.1` is 1.24.0.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(try_from = "String", into = "String")]
 pub struct Version {
     pub major: u32,
@@ -17,7 +19,11 @@ pub struct Version {
 impl Version {
     /// Kubernetes 1.`minor`.`patch`.
     pub const fn v1(minor: u32, patch: u32) -> Self {
-        Self { major: 1, minor, patch }
+        Self {
+            major: 1,
+            minor,
+            patch,
+        }
     }
 }
 
@@ -27,10 +33,23 @@ impl FromStr for Version {
     fn from_str(text: &str) -> Result<Self, String> {
         let bare = text.trim().trim_start_matches(['v', 'V']);
         let numbers = bare.split(['-', '+']).next().unwrap_or_default();
-        match numbers.split('.').map(str::parse).collect::<Result<Vec<u32>, _>>().as_deref() {
-            Ok(&[major, minor, patch]) => Ok(Self { major, minor, patch }),
-            Ok(&[_, _]) => Err(format!("{text:?} has no patch number; write the full version, such as v{numbers}.0")),
-            _ => Err(format!("{text:?} is not a Kubernetes version; write one such as v1.24.3")),
+        match numbers
+            .split('.')
+            .map(str::parse)
+            .collect::<Result<Vec<u32>, _>>()
+            .as_deref()
+        {
+            Ok(&[major, minor, patch]) => Ok(Self {
+                major,
+                minor,
+                patch,
+            }),
+            Ok(&[_, _]) => Err(format!(
+                "{text:?} has no patch number; write the full version, such as v{numbers}.0"
+            )),
+            _ => Err(format!(
+                "{text:?} is not a Kubernetes version; write one such as v1.24.3"
+            )),
         }
     }
 }
@@ -68,7 +87,9 @@ impl Build {
     pub fn is_met_by(&self, running: &Build) -> bool {
         // Package revisions (`1.24.3-00`, `1.30.4-1.1`) never show in what a kubelet reports.
         let names_a_vendor = self.suffix.contains(|c: char| c.is_ascii_alphabetic());
-        let is_prerelease = ["-alpha", "-beta", "-rc"].iter().any(|stage| running.suffix.starts_with(stage));
+        let is_prerelease = ["-alpha", "-beta", "-rc"]
+            .iter()
+            .any(|stage| running.suffix.starts_with(stage));
         self.version == running.version
             && (names_a_vendor || !is_prerelease)
             && (!names_a_vendor || running.suffix.is_empty() || self.suffix == running.suffix)
@@ -80,10 +101,18 @@ impl FromStr for Build {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let suffix = text.find(['-', '+']).map_or("", |at| text[at..].trim_end());
-        if !suffix.chars().all(|c| c.is_ascii_alphanumeric() || "-+._".contains(c)) {
-            return Err(format!("{text:?} is not a Kubernetes version; a suffix holds only letters, digits and -+._"));
+        if !suffix
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-+._".contains(c))
+        {
+            return Err(format!(
+                "{text:?} is not a Kubernetes version; a suffix holds only letters, digits and -+._"
+            ));
         }
-        Ok(Self { version: text.parse()?, suffix: suffix.to_owned() })
+        Ok(Self {
+            version: text.parse()?,
+            suffix: suffix.to_owned(),
+        })
     }
 }
 
@@ -133,7 +162,10 @@ mod tests {
             ("v1.34.0-rc.1", "v1.34.0-rc.1", true),
         ] {
             assert_eq!(
-                wanted.parse::<Build>().unwrap().is_met_by(&running.parse().unwrap()),
+                wanted
+                    .parse::<Build>()
+                    .unwrap()
+                    .is_met_by(&running.parse().unwrap()),
                 met,
                 "{wanted} {running}"
             );

@@ -66,6 +66,10 @@ impl Budget {
     }
 
     pub fn selects(&self, pod: &Pod) -> bool {
-        self.namespace == pod.namespace && self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+        self.namespace == pod.namespace
+            && self
+                .selector
+                .as_ref()
+                .is_some_and(|selector| selector.matches(&pod.labels))
     }
 }

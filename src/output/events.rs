@@ -35,7 +35,12 @@ impl History {
     fn admit(&mut self, event: &Event) -> bool {
         match &event.happening {
             Happening::Waiting(reason) => {
-                if self.waits.insert(event.node.clone(), reason.clone()).as_ref() == Some(reason) {
+                if self
+                    .waits
+                    .insert(event.node.clone(), reason.clone())
+                    .as_ref()
+                    == Some(reason)
+                {
                     return false;
                 }
             }
@@ -53,13 +58,21 @@ impl History {
 
 impl Events {
     pub fn new(format: Format) -> Self {
-        let stream = Stream { json_lines: format == Format::Jsonl, history: History::default(), live: Live::new() };
+        let stream = Stream {
+            json_lines: format == Format::Jsonl,
+            history: History::default(),
+            live: Live::new(),
+        };
         Self(Arc::new(Mutex::new(stream)))
     }
 
     /// Progress that cannot be written is dropped: a closed log must not stop an upgrade half way.
     pub fn emit(&self, node: Option<&str>, happening: Happening) {
-        let event = Event { time: Timestamp::now(), node: node.map(str::to_owned), happening };
+        let event = Event {
+            time: Timestamp::now(),
+            node: node.map(str::to_owned),
+            happening,
+        };
         let mut stream = self.lock();
         if !stream.history.admit(&event) {
             return;
@@ -77,9 +90,13 @@ impl Events {
             None => write(Some(plain_line(&event))),
             Some(live) => {
                 live.show(&event);
-                let scrolls = !matches!(event.happening, Happening::Entered(_) | Happening::Waiting(_));
+                let scrolls = !matches!(
+                    event.happening,
+                    Happening::Entered(_) | Happening::Waiting(_)
+                );
                 if scrolls || json_lines {
-                    live.screen().suspend(|| write(scrolls.then(|| terminal_line(&event))));
+                    live.screen()
+                        .suspend(|| write(scrolls.then(|| terminal_line(&event))));
                 }
             }
         }
@@ -116,18 +133,32 @@ pub fn describe(happening: &Happening) -> String {
         Happening::Entered(phase) => format!("phase {phase}"),
         Happening::Waiting(reason) => format!("waiting: {reason}"),
         Happening::Did(deed) => deed.clone(),
-        Happening::Proved(Evidence { mounts, mount_namespaces, .. }) => format!(
+        Happening::Proved(Evidence {
+            mounts,
+            mount_namespaces,
+            ..
+        }) => format!(
             "clean: no counted volume among {} in {}",
             count(*mounts, "mount"),
             count(*mount_namespaces, "mount namespace")
         ),
-        Happening::Ended { success: true, message } => format!("done: {message}"),
-        Happening::Ended { success: false, message } => format!("stopped: {message}"),
+        Happening::Ended {
+            success: true,
+            message,
+        } => format!("done: {message}"),
+        Happening::Ended {
+            success: false,
+            message,
+        } => format!("stopped: {message}"),
     })
 }
 
 fn plain_line(event: &Event) -> String {
-    let node = event.node.as_ref().map(|node| format!("{}: ", printable(node))).unwrap_or_default();
+    let node = event
+        .node
+        .as_ref()
+        .map(|node| format!("{}: ", printable(node)))
+        .unwrap_or_default();
     format!("{:.0} {node}{}\n", event.time, describe(&event.happening))
 }
 
@@ -137,9 +168,19 @@ fn terminal_line(event: &Event) -> String {
         Happening::Ended { success: false, .. } => BAD,
         _ => anstyle::Style::new(),
     };
-    let time = event.time.to_zoned(jiff::tz::TimeZone::system()).strftime("%H:%M:%S");
-    let node = event.node.as_ref().map(|node| format!("{BOLD}{}{BOLD:#}  ", printable(node))).unwrap_or_default();
-    format!("{DIM}{time}{DIM:#} {node}{colour}{}{colour:#}\n", describe(&event.happening))
+    let time = event
+        .time
+        .to_zoned(jiff::tz::TimeZone::system())
+        .strftime("%H:%M:%S");
+    let node = event
+        .node
+        .as_ref()
+        .map(|node| format!("{BOLD}{}{BOLD:#}  ", printable(node)))
+        .unwrap_or_default();
+    format!(
+        "{DIM}{time}{DIM:#} {node}{colour}{}{colour:#}\n",
+        describe(&event.happening)
+    )
 }
 
 #[cfg(test)]
@@ -148,7 +189,11 @@ mod tests {
     use crate::model::record::Phase;
 
     fn event(node: Option<&str>, happening: Happening) -> Event {
-        Event { time: "2026-03-01T10:00:00.25Z".parse().unwrap(), node: node.map(str::to_owned), happening }
+        Event {
+            time: "2026-03-01T10:00:00.25Z".parse().unwrap(),
+            node: node.map(str::to_owned),
+            happening,
+        }
     }
 
     #[test]
@@ -166,31 +211,62 @@ mod tests {
             (Some("a"), wait("mount"), true),
             (None, wait("gate"), true),
             (None, wait("gate"), false),
-            (Some("a"), Happening::Ended { success: true, message: String::new() }, true),
+            (
+                Some("a"),
+                Happening::Ended {
+                    success: true,
+                    message: String::new(),
+                },
+                true,
+            ),
             (None, wait("gate"), true),
         ]
         .into_iter()
         .enumerate()
         {
-            assert_eq!(history.admit(&event(node, happening)), admitted, "event {index}");
+            assert_eq!(
+                history.admit(&event(node, happening)),
+                admitted,
+                "event {index}"
+            );
         }
         assert_eq!(history.events.len(), 9);
     }
 
     #[test]
     fn a_plain_line_is_one_timestamped_line() {
-        let line = plain_line(&event(Some("n\x1b[2J"), Happening::Waiting("a\n::error::b".into())));
-        assert_eq!(line, "2026-03-01T10:00:00Z n\\u{1b}[2J: waiting: a\\n::error::b\n");
+        let line = plain_line(&event(
+            Some("n\x1b[2J"),
+            Happening::Waiting("a\n::error::b".into()),
+        ));
+        assert_eq!(
+            line,
+            "2026-03-01T10:00:00Z n\\u{1b}[2J: waiting: a\\n::error::b\n"
+        );
     }
 
     #[test]
     fn event_lines_are_a_released_format() {
-        let evidence = Evidence { boot_id: "b".into(), mounts: 9, fences: vec!["f".into()], ..Evidence::default() };
+        let evidence = Evidence {
+            boot_id: "b".into(),
+            mounts: 9,
+            fences: vec!["f".into()],
+            ..Evidence::default()
+        };
         for (happening, fields) in [
-            (Happening::Entered(Phase::Evict), r#""entered","phase":"evict""#),
+            (
+                Happening::Entered(Phase::Evict),
+                r#""entered","phase":"evict""#,
+            ),
             (Happening::Waiting("w".into()), r#""waiting","message":"w""#),
             (Happening::Did("d".into()), r#""did","message":"d""#),
-            (Happening::Ended { success: false, message: "e".into() }, r#""ended","success":false,"message":"e""#),
+            (
+                Happening::Ended {
+                    success: false,
+                    message: "e".into(),
+                },
+                r#""ended","success":false,"message":"e""#,
+            ),
             (
                 Happening::Proved(evidence),
                 concat!(

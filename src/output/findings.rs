@@ -24,7 +24,11 @@ pub fn sorted(findings: &[Finding]) -> Vec<&Finding> {
 pub fn grouped(findings: &[Finding]) -> Vec<Group<'_>> {
     sorted(findings)
         .chunk_by(|a, b| (a.severity, a.rule) == (b.severity, b.rule))
-        .map(|same| Group { severity: same[0].severity, rule: same[0].rule, findings: same.to_vec() })
+        .map(|same| Group {
+            severity: same[0].severity,
+            rule: same[0].rule,
+            findings: same.to_vec(),
+        })
         .collect()
 }
 
@@ -47,10 +51,18 @@ impl<'a> Group<'a> {
 
     /// "12 findings on 3 nodes".
     pub fn extent(&self) -> String {
-        let nodes: BTreeSet<&String> = self.findings.iter().filter_map(|finding| finding.node.as_ref()).collect();
+        let nodes: BTreeSet<&String> = self
+            .findings
+            .iter()
+            .filter_map(|finding| finding.node.as_ref())
+            .collect();
         match nodes.len() {
             0 => count(self.findings.len(), "finding"),
-            nodes => format!("{} on {}", count(self.findings.len(), "finding"), count(nodes, "node")),
+            nodes => format!(
+                "{} on {}",
+                count(self.findings.len(), "finding"),
+                count(nodes, "node")
+            ),
         }
     }
 }
@@ -58,24 +70,47 @@ impl<'a> Group<'a> {
 /// "2 blockers, 1 note"; empty if there is nothing.
 pub fn tally(findings: &[Finding]) -> String {
     let of = |severity: Severity| {
-        let number = findings.iter().filter(|finding| finding.severity == severity).count();
+        let number = findings
+            .iter()
+            .filter(|finding| finding.severity == severity)
+            .count();
         (number > 0).then(|| count(number, severity.name()))
     };
-    [Severity::Blocker, Severity::Warning, Severity::Note].into_iter().filter_map(of).collect::<Vec<_>>().join(", ")
+    [Severity::Blocker, Severity::Warning, Severity::Note]
+        .into_iter()
+        .filter_map(of)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// "n1 pv/db", printable; empty for a finding about the plan as a whole.
 pub fn subject(finding: &Finding) -> String {
-    let repeats_node = |kind: &str, name: &String| kind == "Node" && finding.node.as_ref() == Some(name);
-    let object = finding.object.as_ref().filter(|object| !repeats_node(&object.kind, &object.name));
-    let parts: Vec<String> = finding.node.iter().cloned().chain(object.map(ToString::to_string)).collect();
+    let repeats_node =
+        |kind: &str, name: &String| kind == "Node" && finding.node.as_ref() == Some(name);
+    let object = finding
+        .object
+        .as_ref()
+        .filter(|object| !repeats_node(&object.kind, &object.name));
+    let parts: Vec<String> = finding
+        .node
+        .iter()
+        .cloned()
+        .chain(object.map(ToString::to_string))
+        .collect();
     printable(&parts.join(" "))
 }
 
 /// The subject to put before the message: without the object, if the message names it anyway.
 pub fn lead_in(finding: &Finding) -> String {
-    let is_named = finding.object.as_ref().is_some_and(|object| finding.message.contains(&object.to_string()));
-    if is_named { printable(finding.node.as_deref().unwrap_or_default()) } else { subject(finding) }
+    let is_named = finding
+        .object
+        .as_ref()
+        .is_some_and(|object| finding.message.contains(&object.to_string()));
+    if is_named {
+        printable(finding.node.as_deref().unwrap_or_default())
+    } else {
+        subject(finding)
+    }
 }
 
 /// Subject, message, path and remedy, printable, a line for each of the last three.
@@ -96,7 +131,8 @@ pub fn in_full(finding: &Finding) -> String {
 
 /// Whether this finding is a reason for the command's failure.
 pub fn fails(report: &Report, finding: &Finding, fail_on: Severity) -> bool {
-    report.outcome != Outcome::Ok && (finding.severity <= fail_on || finding.rule == Rule::HostUnreachable)
+    report.outcome != Outcome::Ok
+        && (finding.severity <= fail_on || finding.rule == Rule::HostUnreachable)
 }
 
 /// Numbers the repeats of a key from 1, for formats in which each finding needs its own name.
@@ -105,6 +141,10 @@ pub struct Occurrences(BTreeMap<String, usize>);
 
 impl Occurrences {
     pub fn number(&mut self, key: &str) -> usize {
-        *self.0.entry(key.to_owned()).and_modify(|seen| *seen += 1).or_insert(1)
+        *self
+            .0
+            .entry(key.to_owned())
+            .and_modify(|seen| *seen += 1)
+            .or_insert(1)
     }
 }

@@ -126,8 +126,14 @@ impl<'a> From<&'a Report> for Envelope<'a> {
             exit_status: report.outcome.exit_status(),
             summary: unless_empty(&report.summary),
             nodes: report.nodes.iter().map(Node::from).collect(),
-            findings: findings::sorted(&report.findings).into_iter().map(Finding::from).collect(),
-            error: error.map(|error| Error { message: &error.message, remedy: unless_empty(&error.remedy) }),
+            findings: findings::sorted(&report.findings)
+                .into_iter()
+                .map(Finding::from)
+                .collect(),
+            error: error.map(|error| Error {
+                message: &error.message,
+                remedy: unless_empty(&error.remedy),
+            }),
         }
     }
 }
@@ -146,7 +152,11 @@ impl<'a> From<&'a NodeReport> for Node<'a> {
             steps: node
                 .steps
                 .iter()
-                .map(|step| Step { name: &step.name, state: &step.state, log: &step.log })
+                .map(|step| Step {
+                    name: &step.name,
+                    state: &step.state,
+                    log: &step.log,
+                })
                 .collect(),
             preview: node.preview.as_ref().map(|preview| Preview {
                 evicted: objects(&preview.evicted),
@@ -176,7 +186,11 @@ impl<'a> From<&'a finding::Finding> for Finding<'a> {
 
 impl<'a> From<&'a ObjectRef> for Object<'a> {
     fn from(object: &'a ObjectRef) -> Self {
-        Self { kind: &object.kind, namespace: unless_empty(&object.namespace), name: &object.name }
+        Self {
+            kind: &object.kind,
+            namespace: unless_empty(&object.namespace),
+            name: &object.name,
+        }
     }
 }
 
@@ -192,7 +206,11 @@ pub struct EventLine<'a> {
 }
 
 #[derive(Serialize)]
-#[serde(tag = "event", rename_all = "camelCase", rename_all_fields = "camelCase")]
+#[serde(
+    tag = "event",
+    rename_all = "camelCase",
+    rename_all_fields = "camelCase"
+)]
 enum Detail<'a> {
     Entered {
         phase: String,
@@ -221,7 +239,9 @@ enum Detail<'a> {
 impl<'a> From<&'a Event> for EventLine<'a> {
     fn from(event: &'a Event) -> Self {
         let detail = match &event.happening {
-            Happening::Entered(phase) => Detail::Entered { phase: phase.to_string() },
+            Happening::Entered(phase) => Detail::Entered {
+                phase: phase.to_string(),
+            },
             Happening::Waiting(message) => Detail::Waiting { message },
             Happening::Did(message) => Detail::Did { message },
             Happening::Proved(evidence) => Detail::Proved {
@@ -233,15 +253,28 @@ impl<'a> From<&'a Event> for EventLine<'a> {
                 pods: evidence.pods,
                 fences: &evidence.fences,
             },
-            Happening::Ended { success, message } => Detail::Ended { success: *success, message },
+            Happening::Ended { success, message } => Detail::Ended {
+                success: *success,
+                message,
+            },
         };
-        Self { api_version: API_VERSION, kind: "Event", time: event.time, node: event.node.as_deref(), detail }
+        Self {
+            api_version: API_VERSION,
+            kind: "Event",
+            time: event.time,
+            node: event.node.as_deref(),
+            detail,
+        }
     }
 }
 
 /// The JSON Schema of the envelope.
 pub fn report_schema() -> serde_json::Value {
-    SchemaSettings::draft2020_12().for_serialize().into_generator().into_root_schema_for::<Envelope>().to_value()
+    SchemaSettings::draft2020_12()
+        .for_serialize()
+        .into_generator()
+        .into_root_schema_for::<Envelope>()
+        .to_value()
 }
 
 pub fn pretty(value: &impl Serialize) -> io::Result<String> {

@@ -23,13 +23,19 @@ pub fn render(report: &Report, fail_on: Severity) -> io::Result<String> {
             1 => name,
             number => format!("{name} ({number})"),
         };
-        suite.add_test_case(finding_case(&name, finding, findings::fails(report, finding, fail_on)));
+        suite.add_test_case(finding_case(
+            &name,
+            finding,
+            findings::fails(report, finding, fail_on),
+        ));
     }
     let mut document = quick_junit::Report::new("unmoor");
     document.add_test_suite(suite);
     let xml = document.to_string().map_err(io::Error::other)?;
     // No control characters, so `printable` keeps them, but XML forbids them.
-    Ok(xml.replace('\u{fffe}', "\\u{fffe}").replace('\u{ffff}', "\\u{ffff}"))
+    Ok(xml
+        .replace('\u{fffe}', "\\u{fffe}")
+        .replace('\u{ffff}', "\\u{ffff}"))
 }
 
 fn outcome_case(report: &Report) -> TestCase {
@@ -39,14 +45,19 @@ fn outcome_case(report: &Report) -> TestCase {
         _ => TestCaseStatus::non_success(NonSuccessKind::Error),
     };
     let closing = style::uncoloured(&text::closing(report));
-    let cause = report.error.as_ref().map_or(closing.clone(), |error| style::uncoloured(&text::failure(error)));
-    status.set_type(report.outcome.name()).set_message(cause.lines().next().unwrap_or_default());
+    let cause = report.error.as_ref().map_or(closing.clone(), |error| {
+        style::uncoloured(&text::failure(error))
+    });
+    status
+        .set_type(report.outcome.name())
+        .set_message(cause.lines().next().unwrap_or_default());
     status.set_description(&cause);
 
     let mut sections = nodes::sections(&report.nodes);
     sections.push(closing);
     let mut case = TestCase::new("outcome", status);
-    case.set_classname(format!("unmoor.{}", report.command)).set_system_out(style::uncoloured(&sections.join("\n")));
+    case.set_classname(format!("unmoor.{}", report.command))
+        .set_system_out(style::uncoloured(&sections.join("\n")));
     case
 }
 
@@ -55,9 +66,16 @@ fn finding_case(name: &str, finding: &Finding, fails: bool) -> TestCase {
     let details = format!("{severity}: {}", findings::in_full(finding));
     let mut case = TestCase::new(name, TestCaseStatus::success());
     if fails {
-        let kind = if finding.rule == Rule::HostUnreachable { NonSuccessKind::Error } else { NonSuccessKind::Failure };
+        let kind = if finding.rule == Rule::HostUnreachable {
+            NonSuccessKind::Error
+        } else {
+            NonSuccessKind::Failure
+        };
         case.status = TestCaseStatus::non_success(kind);
-        case.status.set_type(severity).set_message(printable(&finding.message)).set_description(details);
+        case.status
+            .set_type(severity)
+            .set_message(printable(&finding.message))
+            .set_description(details);
     } else if finding.severity == Severity::Note && finding.rule != Rule::NotInspected {
         case.set_system_out(details);
     } else {

@@ -32,7 +32,12 @@ impl Live {
     /// None unless stderr is a terminal that can redraw.
     pub fn new() -> Option<Self> {
         let screen = MultiProgress::new();
-        (!screen.is_hidden()).then(|| Self { screen, nodes: BTreeMap::new(), run_wait: None, footer: None })
+        (!screen.is_hidden()).then(|| Self {
+            screen,
+            nodes: BTreeMap::new(),
+            run_wait: None,
+            footer: None,
+        })
     }
 
     pub fn screen(&self) -> MultiProgress {
@@ -60,7 +65,9 @@ impl Live {
     }
 
     pub fn clear(&mut self) {
-        let bars = std::mem::take(&mut self.nodes).into_values().map(|row| row.bar);
+        let bars = std::mem::take(&mut self.nodes)
+            .into_values()
+            .map(|row| row.bar);
         for bar in bars.chain([self.footer.take()]) {
             self.remove(bar);
         }
@@ -72,7 +79,12 @@ impl Live {
         self.nodes.entry(node.to_owned()).or_insert_with(|| {
             // A node has started, so whatever the run waited for has come.
             self.run_wait = None;
-            Row { started: Instant::now(), phase: None, wait: String::new(), bar: None }
+            Row {
+                started: Instant::now(),
+                phase: None,
+                wait: String::new(),
+                bar: None,
+            }
         })
     }
 
@@ -85,16 +97,27 @@ impl Live {
 
     fn draw_nodes(&mut self) {
         let mut shown = self.nodes.values().filter(|row| row.bar.is_some()).count();
-        let width = self.nodes.keys().map(String::len).max().unwrap_or_default().min(63);
+        let width = self
+            .nodes
+            .keys()
+            .map(String::len)
+            .max()
+            .unwrap_or_default()
+            .min(63);
         for (name, row) in &mut self.nodes {
             if row.bar.is_none() && shown < MOST_LINES {
                 let template = "{spinner:.cyan} {prefix:.bold} {time:>6.dim}  {wide_msg}";
-                row.bar = Some(spinning(self.screen.insert(shown, spinner(template, row.started))));
+                row.bar = Some(spinning(
+                    self.screen.insert(shown, spinner(template, row.started)),
+                ));
                 shown += 1;
             }
             let Some(bar) = &row.bar else { continue };
             let phase = row.phase.map(|phase| phase.to_string()).unwrap_or_default();
-            let (prefix, message) = (format!("{:width$}", printable(name)), format!("{phase:<8} {}", row.wait));
+            let (prefix, message) = (
+                format!("{:width$}", printable(name)),
+                format!("{phase:<8} {}", row.wait),
+            );
             if (bar.prefix(), bar.message()) != (prefix.clone(), message.clone()) {
                 bar.set_prefix(prefix);
                 bar.set_message(message);
@@ -104,15 +127,26 @@ impl Live {
 
     fn draw_footer(&mut self) {
         let hidden = self.nodes.values().filter(|row| row.bar.is_none()).count();
-        let hidden = (hidden > 0).then(|| format!("and {} in progress", count(hidden, "more node")));
-        let wait = self.run_wait.as_ref().map(|reason| format!("waiting: {reason}"));
+        let hidden =
+            (hidden > 0).then(|| format!("and {} in progress", count(hidden, "more node")));
+        let wait = self
+            .run_wait
+            .as_ref()
+            .map(|reason| format!("waiting: {reason}"));
         let parts: Vec<String> = hidden.into_iter().chain(wait).collect();
         if parts.is_empty() {
             let footer = self.footer.take();
             return self.remove(footer);
         }
-        let new = || spinning(self.screen.add(spinner("{spinner:.dim} {wide_msg:.dim}", Instant::now())));
-        self.footer.get_or_insert_with(new).set_message(parts.join("; "));
+        let new = || {
+            spinning(
+                self.screen
+                    .add(spinner("{spinner:.dim} {wide_msg:.dim}", Instant::now())),
+            )
+        };
+        self.footer
+            .get_or_insert_with(new)
+            .set_message(parts.join("; "));
     }
 }
 
@@ -120,7 +154,8 @@ fn spinner(template: &str, started: Instant) -> ProgressBar {
     let time = move |_: &ProgressState, out: &mut dyn std::fmt::Write| {
         let _ = out.write_str(&style::duration(started.elapsed()));
     };
-    let look = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner());
+    let look =
+        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner());
     ProgressBar::hidden().with_style(look.tick_chars("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏ ").with_key("time", time))
 }
 

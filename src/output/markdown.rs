@@ -9,9 +9,20 @@ const ROOM: usize = 40_000;
 const ROOM_PER_BLOCK: usize = 8_000;
 
 pub fn render(report: &Report) -> String {
-    let mark = if report.outcome == Outcome::Ok { "✅" } else { "❌" };
-    let mut page = format!("## {mark} unmoor {}: {}\n", report.command, style::verdict(report.outcome));
-    let opening = report.error.as_ref().map_or_else(|| text::closing(report), text::failure);
+    let mark = if report.outcome == Outcome::Ok {
+        "✅"
+    } else {
+        "❌"
+    };
+    let mut page = format!(
+        "## {mark} unmoor {}: {}\n",
+        report.command,
+        style::verdict(report.outcome)
+    );
+    let opening = report
+        .error
+        .as_ref()
+        .map_or_else(|| text::closing(report), text::failure);
     page += &code_block(&opening, ROOM_PER_BLOCK);
 
     let groups = findings::grouped(&report.findings);
@@ -19,14 +30,24 @@ pub fn render(report: &Report) -> String {
     let mut room = ROOM;
     for (index, group) in groups.iter().enumerate() {
         let (severity, rule) = (group.severity.name(), group.rule);
-        page += &format!("\n**{severity}** `{rule}`: {} ({})\n", rule.summary(), group.extent());
-        let block = code_block(&text::body(group), ROOM_PER_BLOCK.min(room / (groups.len() - index)));
+        page += &format!(
+            "\n**{severity}** `{rule}`: {} ({})\n",
+            rule.summary(),
+            group.extent()
+        );
+        let block = code_block(
+            &text::body(group),
+            ROOM_PER_BLOCK.min(room / (groups.len() - index)),
+        );
         room = room.saturating_sub(block.len());
         page += &block;
     }
     if !nodes.is_empty() {
         let block = code_block(&nodes, room.min(ROOM_PER_BLOCK));
-        page += &format!("\n<details><summary>{}</summary>\n{block}\n</details>\n", count(report.nodes.len(), "node"));
+        page += &format!(
+            "\n<details><summary>{}</summary>\n{block}\n</details>\n",
+            count(report.nodes.len(), "node")
+        );
     }
     page
 }
@@ -36,7 +57,11 @@ fn code_block(text: &str, room: usize) -> String {
     let text = style::uncoloured(text);
     let (mut body, mut fence, mut left) = (String::new(), 3, text.lines().count());
     for line in text.lines() {
-        let longest_run = line.split(|c| c != '`').map(str::len).max().unwrap_or_default();
+        let longest_run = line
+            .split(|c| c != '`')
+            .map(str::len)
+            .max()
+            .unwrap_or_default();
         let needed = fence.max(longest_run + 1);
         if body.len() + line.len() + 2 * needed > room {
             break;
@@ -45,7 +70,10 @@ fn code_block(text: &str, room: usize) -> String {
         (fence, left) = (needed, left - 1);
     }
     if left > 0 {
-        body += &format!("({} left out; -o json has everything)\n", count(left, "line"));
+        body += &format!(
+            "({} left out; -o json has everything)\n",
+            count(left, "line")
+        );
     }
     let fence = "`".repeat(fence);
     format!("\n{fence}text\n{body}{fence}\n")

@@ -47,7 +47,12 @@ pub struct PlanSource {
 }
 
 /// What [`print`] writes to stdout. Only text holds colour codes.
-pub fn render(report: &Report, format: Format, source: Option<&PlanSource>, fail_on: Severity) -> io::Result<String> {
+pub fn render(
+    report: &Report,
+    format: Format,
+    source: Option<&PlanSource>,
+    fail_on: Severity,
+) -> io::Result<String> {
     Ok(match format {
         Format::Text => text::results(report),
         Format::Json => json::pretty(&json::Envelope::from(report))?,
@@ -59,21 +64,33 @@ pub fn render(report: &Report, format: Format, source: Option<&PlanSource>, fail
 }
 
 /// A reader that has gone away is no error: the exit status still tells the outcome.
-pub fn print(report: &Report, format: Format, source: Option<&PlanSource>, fail_on: Severity) -> io::Result<()> {
+pub fn print(
+    report: &Report,
+    format: Format,
+    source: Option<&PlanSource>,
+    fail_on: Severity,
+) -> io::Result<()> {
     let results = render(report, format, source, fail_on)?;
     let written = match format {
         Format::Text => write_all(anstream::stdout(), &results),
         _ => write_all(io::stdout(), &results),
     };
     // JUnit, SARIF and Markdown usually go to a file, which would leave the job's log with no cause.
-    if let Some(failure) = report.error.as_ref().filter(|_| !matches!(format, Format::Json | Format::Jsonl)) {
+    if let Some(failure) = report
+        .error
+        .as_ref()
+        .filter(|_| !matches!(format, Format::Json | Format::Jsonl))
+    {
         write_all(anstream::stderr(), &text::failure(failure))?;
     }
     written
 }
 
 fn write_all(mut stream: impl Write, text: &str) -> io::Result<()> {
-    match stream.write_all(text.as_bytes()).and_then(|()| stream.flush()) {
+    match stream
+        .write_all(text.as_bytes())
+        .and_then(|()| stream.flush())
+    {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         other => other,
     }

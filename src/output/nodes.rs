@@ -16,15 +16,23 @@ const LIST_WIDTH: usize = 100;
 
 /// Paragraphs, each ending in a newline.
 pub fn sections(nodes: &[NodeReport]) -> Vec<String> {
-    let with_state = |node: &&NodeReport| node.preview.is_none() && (node.state.is_some() || !is_at_rest(node));
+    let with_state =
+        |node: &&NodeReport| node.preview.is_none() && (node.state.is_some() || !is_at_rest(node));
     let listed: Vec<&NodeReport> = nodes.iter().filter(with_state).collect();
     let mut sections = Vec::new();
     if !listed.is_empty() {
         sections.push(table(&listed));
     }
-    sections.extend(nodes.iter().filter(|node| !node.steps.is_empty()).map(steps));
+    sections.extend(
+        nodes
+            .iter()
+            .filter(|node| !node.steps.is_empty())
+            .map(steps),
+    );
 
-    let previews = nodes.iter().filter_map(|node| Some((node, node.preview.as_ref()?)));
+    let previews = nodes
+        .iter()
+        .filter_map(|node| Some((node, node.preview.as_ref()?)));
     let mut brief = String::new();
     for (index, (node, preview)) in previews.enumerate() {
         let title = format!("{BOLD}{}. {}{BOLD:#}", index + 1, printable(&node.name));
@@ -35,7 +43,9 @@ pub fn sections(nodes: &[NodeReport]) -> Vec<String> {
         }
     }
     if !brief.is_empty() {
-        sections.push(format!("{brief}{DIM}-o json lists every node in full{DIM:#}\n"));
+        sections.push(format!(
+            "{brief}{DIM}-o json lists every node in full{DIM:#}\n"
+        ));
     }
     sections
 }
@@ -49,8 +59,14 @@ fn cells(node: &NodeReport) -> [String; 6] {
     [
         printable(&node.name),
         text(&node.kubelet_version),
-        if node.held { "yes".to_owned() } else { String::new() },
-        node.phase.map(|phase| phase.to_string()).unwrap_or_default(),
+        if node.held {
+            "yes".to_owned()
+        } else {
+            String::new()
+        },
+        node.phase
+            .map(|phase| phase.to_string())
+            .unwrap_or_default(),
         text(&node.state),
         text(&node.waiting_for),
     ]
@@ -58,12 +74,18 @@ fn cells(node: &NodeReport) -> [String; 6] {
 
 fn table(nodes: &[&NodeReport]) -> String {
     let alike = |a: &NodeReport, b: &NodeReport| {
-        is_at_rest(a) && is_at_rest(b) && (&a.state, &a.kubelet_version) == (&b.state, &b.kubelet_version)
+        is_at_rest(a)
+            && is_at_rest(b)
+            && (&a.state, &a.kubelet_version) == (&b.state, &b.kubelet_version)
     };
-    let mut rows = vec![["NODE", "KUBELET", "HELD", "PHASE", "STATE", "WAITING FOR"].map(str::to_owned)];
+    let mut rows =
+        vec![["NODE", "KUBELET", "HELD", "PHASE", "STATE", "WAITING FOR"].map(str::to_owned)];
     let mut kinds: Vec<Vec<&NodeReport>> = Vec::new();
     for &node in nodes {
-        match kinds.iter_mut().find(|kind| nodes.len() > FULL_TABLE && alike(kind[0], node)) {
+        match kinds
+            .iter_mut()
+            .find(|kind| nodes.len() > FULL_TABLE && alike(kind[0], node))
+        {
             Some(kind) => kind.push(node),
             None => kinds.push(vec![node]),
         }
@@ -81,22 +103,46 @@ fn table(nodes: &[&NodeReport]) -> String {
 
     let columns: Vec<(usize, usize)> = (0..rows[0].len())
         .filter(|&column| rows[1..].iter().any(|row| !row[column].is_empty()))
-        .map(|column| (column, rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default()))
+        .map(|column| {
+            (
+                column,
+                rows.iter()
+                    .map(|row| row[column].chars().count())
+                    .max()
+                    .unwrap_or_default(),
+            )
+        })
         .collect();
     let line = |row: &[String; 6]| {
         let padded = |&(column, width): &(usize, usize)| {
-            let cell = if row[column].is_empty() { "-" } else { &row[column] };
+            let cell = if row[column].is_empty() {
+                "-"
+            } else {
+                &row[column]
+            };
             cell.to_owned() + &" ".repeat(width + 2 - cell.chars().count())
         };
-        columns.iter().map(padded).collect::<String>().trim_end().to_owned()
+        columns
+            .iter()
+            .map(padded)
+            .collect::<String>()
+            .trim_end()
+            .to_owned()
     };
-    rows[1..].iter().fold(format!("{BOLD}{}{BOLD:#}\n", line(&rows[0])), |text, row| text + &line(row) + "\n")
+    rows[1..].iter().fold(
+        format!("{BOLD}{}{BOLD:#}\n", line(&rows[0])),
+        |text, row| text + &line(row) + "\n",
+    )
 }
 
 fn steps(node: &NodeReport) -> String {
     let mut text = format!("{BOLD}Steps on {}{BOLD:#}\n", printable(&node.name));
     for step in &node.steps {
-        text += &format!("  step {}: {}\n", printable(&step.name), printable(&step.state));
+        text += &format!(
+            "  step {}: {}\n",
+            printable(&step.name),
+            printable(&step.state)
+        );
         let log = style::lines(&step.log);
         let skipped = log.len().saturating_sub(LOG_LINES);
         if skipped > 0 {
@@ -121,13 +167,34 @@ pub fn preview_lists(preview: &Preview) -> [(&'static str, &[ObjectRef]); 5] {
 }
 
 fn full_preview(title: &str, node: &NodeReport, preview: &Preview) -> String {
-    let facts: Vec<String> = [&node.kubelet_version, &node.state].into_iter().flatten().map(|f| printable(f)).collect();
-    let mut text =
-        if facts.is_empty() { format!("{title}\n") } else { format!("{title} {DIM}({}){DIM:#}\n", facts.join(", ")) };
+    let facts: Vec<String> = [&node.kubelet_version, &node.state]
+        .into_iter()
+        .flatten()
+        .map(|f| printable(f))
+        .collect();
+    let mut text = if facts.is_empty() {
+        format!("{title}\n")
+    } else {
+        format!("{title} {DIM}({}){DIM:#}\n", facts.join(", "))
+    };
     let lists = preview_lists(preview).map(|(label, objects)| (label, filled(objects)));
-    let actions = ("host", preview.actions.iter().map(|action| printable(action)).collect());
-    for (label, lines) in lists.into_iter().chain([actions]).filter(|(_, lines)| !lines.is_empty()) {
-        text += &format!("  {HINT}{label:<8}{HINT:#} {}\n", lines.join(&format!("\n{:11}", "")));
+    let actions = (
+        "host",
+        preview
+            .actions
+            .iter()
+            .map(|action| printable(action))
+            .collect(),
+    );
+    for (label, lines) in lists
+        .into_iter()
+        .chain([actions])
+        .filter(|(_, lines)| !lines.is_empty())
+    {
+        text += &format!(
+            "  {HINT}{label:<8}{HINT:#} {}\n",
+            lines.join(&format!("\n{:11}", ""))
+        );
     }
     text
 }
@@ -146,6 +213,12 @@ fn filled(objects: &[ObjectRef]) -> Vec<String> {
 
 fn brief_preview(preview: &Preview) -> String {
     let [counted @ .., (_, down)] = preview_lists(preview);
-    let counts = counted.map(|(label, objects)| format!("{label} {}", objects.len())).join(", ");
-    if down.is_empty() { counts } else { format!("{counts}; down: {}", printable(&some_of(down))) }
+    let counts = counted
+        .map(|(label, objects)| format!("{label} {}", objects.len()))
+        .join(", ");
+    if down.is_empty() {
+        counts
+    } else {
+        format!("{counts}; down: {}", printable(&some_of(down)))
+    }
 }

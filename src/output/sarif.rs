@@ -13,20 +13,37 @@ use crate::model::text::{digest, printable};
 
 /// Stands for a failure that no finding explains. Viewers ignore a failed invocation, and would show a clean run.
 const FAILED_RULE: &str = "command-failed";
-const SCHEMA: &str = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
+const SCHEMA: &str =
+    "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
 
 pub fn log(report: &Report, source: Option<&PlanSource>, fail_on: Severity) -> Value {
     let used: BTreeSet<Rule> = report.findings.iter().map(|finding| finding.rule).collect();
-    let mut rules: Vec<Value> = used.iter().map(|rule| descriptor(rule.name(), rule.summary())).collect();
+    let mut rules: Vec<Value> = used
+        .iter()
+        .map(|rule| descriptor(rule.name(), rule.summary()))
+        .collect();
     let mut occurrences = Occurrences::default();
     let mut results: Vec<Value> = findings::sorted(&report.findings)
         .into_iter()
-        .map(|finding| result(finding, findings::fails(report, finding, fail_on), source, &mut occurrences))
+        .map(|finding| {
+            result(
+                finding,
+                findings::fails(report, finding, fail_on),
+                source,
+                &mut occurrences,
+            )
+        })
         .collect();
 
-    let explained = report.findings.iter().any(|finding| findings::fails(report, finding, fail_on));
+    let explained = report
+        .findings
+        .iter()
+        .any(|finding| findings::fails(report, finding, fail_on));
     if report.error.is_some() || (report.outcome != Outcome::Ok && !explained) {
-        let cause = report.error.as_ref().map_or_else(|| text::closing(report), text::failure);
+        let cause = report
+            .error
+            .as_ref()
+            .map_or_else(|| text::closing(report), text::failure);
         rules.push(descriptor(FAILED_RULE, "unmoor did not finish its work"));
         results.push(json!({
             "ruleId": FAILED_RULE,
@@ -37,7 +54,8 @@ pub fn log(report: &Report, source: Option<&PlanSource>, fail_on: Severity) -> V
         }));
     }
 
-    let completed = matches!(report.outcome, Outcome::Ok | Outcome::Blocked) && report.error.is_none();
+    let completed =
+        matches!(report.outcome, Outcome::Ok | Outcome::Blocked) && report.error.is_none();
     json!({
         "$schema": SCHEMA,
         "version": "2.1.0",
@@ -58,7 +76,12 @@ fn descriptor(id: &str, summary: &str) -> Value {
     json!({"id": id, "shortDescription": {"text": summary}, "fullDescription": text, "help": text})
 }
 
-fn result(finding: &Finding, fails: bool, source: Option<&PlanSource>, occurrences: &mut Occurrences) -> Value {
+fn result(
+    finding: &Finding,
+    fails: bool,
+    source: Option<&PlanSource>,
+    occurrences: &mut Occurrences,
+) -> Value {
     let level = match finding.severity {
         _ if fails => "error",
         Severity::Blocker => "error",
@@ -68,7 +91,13 @@ fn result(finding: &Finding, fails: bool, source: Option<&PlanSource>, occurrenc
     // Messages hold counts and times, so they are no part of a finding's identity.
     let object = finding.object.as_ref().map(ToString::to_string);
     let identity = json!([finding.rule.name(), finding.node, object, finding.path]).to_string();
-    let line = |source: &PlanSource| if is_about_target(finding.rule) { source.target_line } else { source.nodes_line };
+    let line = |source: &PlanSource| {
+        if is_about_target(finding.rule) {
+            source.target_line
+        } else {
+            source.nodes_line
+        }
+    };
     json!({
         "ruleId": finding.rule.name(),
         "level": level,
@@ -103,16 +132,24 @@ fn fingerprints(identity: &str, occurrence: usize) -> Value {
 /// In a SARIF message, braces mark placeholders and `[text](target)` is a link.
 fn message(text: &str) -> Value {
     let text = text.replace('{', "{{").replace('}', "}}");
-    let linkless = || text.replace('\\', "\\\\").replace('[', "\\[").replace(']', "\\]");
+    let linkless = || {
+        text.replace('\\', "\\\\")
+            .replace('[', "\\[")
+            .replace(']', "\\]")
+    };
     json!({"text": if text.contains("](") { linkless() } else { text.clone() }})
 }
 
 fn location(line: Option<(&PlanSource, usize)>, subject: &str) -> Value {
-    let name = if subject.is_empty() { "cluster" } else { subject };
-    let mut location = json!({"logicalLocations": [{"fullyQualifiedName": name, "kind": "resource"}]});
+    let name = if subject.is_empty() {
+        "cluster"
+    } else {
+        subject
+    };
+    let mut location =
+        json!({"logicalLocations": [{"fullyQualifiedName": name, "kind": "resource"}]});
     if let Some((source, line)) = line {
-        location["physicalLocation"] =
-            json!({"artifactLocation": {"uri": uri(&source.path)}, "region": {"startLine": line.max(1)}});
+        location["physicalLocation"] = json!({"artifactLocation": {"uri": uri(&source.path)}, "region": {"startLine": line.max(1)}});
     }
     location
 }
@@ -121,10 +158,16 @@ fn uri(path: &str) -> String {
     let absolute = std::path::Path::new(path).is_absolute();
     let path = path.replace(std::path::MAIN_SEPARATOR, "/");
     let encode = |byte: u8| match byte {
-        _ if byte.is_ascii_alphanumeric() || b"-._~/".contains(&byte) => char::from(byte).to_string(),
+        _ if byte.is_ascii_alphanumeric() || b"-._~/".contains(&byte) => {
+            char::from(byte).to_string()
+        }
         b':' if absolute => ":".to_owned(),
         _ => format!("%{byte:02X}"),
     };
     let encoded: String = path.trim_start_matches("./").bytes().map(encode).collect();
-    if absolute { format!("file:///{}", encoded.trim_start_matches('/')) } else { encoded }
+    if absolute {
+        format!("file:///{}", encoded.trim_start_matches('/'))
+    } else {
+        encoded
+    }
 }

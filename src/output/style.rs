@@ -41,7 +41,9 @@ pub fn verdict(outcome: Outcome) -> &'static str {
 
 /// The printable lines of text that may rightly have several, such as a log.
 pub fn lines(text: &str) -> Vec<String> {
-    text.lines().map(|line| printable(&line.replace('\t', "    "))).collect()
+    text.lines()
+        .map(|line| printable(&line.replace('\t', "    ")))
+        .collect()
 }
 
 /// `7s`, `2m05s`, `1h04m`.

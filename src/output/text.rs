@@ -32,13 +32,25 @@ pub fn failure(failure: &Failure) -> String {
 
 /// GitHub Actions takes a line that starts with `::` for a command, however it is indented.
 fn indented(text: &str) -> String {
-    let continued =
-        |text: String, line: String| text + if line.trim_start().starts_with("::") { "\\n" } else { "\n  " } + &line;
-    style::lines(text).into_iter().reduce(continued).unwrap_or_default()
+    let continued = |text: String, line: String| {
+        text + if line.trim_start().starts_with("::") {
+            "\\n"
+        } else {
+            "\n  "
+        } + &line
+    };
+    style::lines(text)
+        .into_iter()
+        .reduce(continued)
+        .unwrap_or_default()
 }
 
 pub fn closing(report: &Report) -> String {
-    let colour = if report.outcome == Outcome::Ok { GOOD } else { BAD };
+    let colour = if report.outcome == Outcome::Ok {
+        GOOD
+    } else {
+        BAD
+    };
     let mut line = format!("{colour}{}{colour:#}", style::verdict(report.outcome));
     if !report.findings.is_empty() {
         line += &format!(" ({})", findings::tally(&report.findings));
@@ -52,8 +64,15 @@ pub fn closing(report: &Report) -> String {
 fn heading(group: &Group) -> String {
     let colour = style::of_severity(group.severity);
     let (severity, rule) = (group.severity.name(), group.rule);
-    let extent = if group.findings.len() > 1 { format!(" {DIM}({}){DIM:#}", group.extent()) } else { String::new() };
-    format!("{colour}{severity}[{rule}]{colour:#} {BOLD}{}{BOLD:#}{extent}", rule.summary())
+    let extent = if group.findings.len() > 1 {
+        format!(" {DIM}({}){DIM:#}", group.extent())
+    } else {
+        String::new()
+    };
+    format!(
+        "{colour}{severity}[{rule}]{colour:#} {BOLD}{}{BOLD:#}{extent}",
+        rule.summary()
+    )
 }
 
 /// Every remedy, whole and on one line, over the findings that it mends. Only the findings are capped.
@@ -70,14 +89,21 @@ pub fn body(group: &Group) -> String {
         if !remedy.is_empty() {
             text += &remedy_line;
         }
-        for finding in findings.iter().take(SHOWN_PER_REMEDY.min(SHOWN_PER_RULE - shown)) {
+        for finding in findings
+            .iter()
+            .take(SHOWN_PER_REMEDY.min(SHOWN_PER_RULE - shown))
+        {
             text += &described(finding);
             shown += 1;
         }
     }
     if let hidden @ 1.. = group.findings.len() - shown {
         let hidden = count(hidden, "more finding");
-        let sequel = if bare_remedies.is_empty() { "" } else { ", with these remedies:" };
+        let sequel = if bare_remedies.is_empty() {
+            ""
+        } else {
+            ", with these remedies:"
+        };
         text += &format!("  {DIM}and {hidden} (-o json lists all){sequel}{DIM:#}\n{bare_remedies}");
     }
     text
@@ -89,7 +115,11 @@ fn described(finding: &Finding) -> String {
         "" => format!("    - {message}\n"),
         subject => format!("    - {BOLD}{subject}{BOLD:#}: {message}\n"),
     };
-    if let Some(path) = finding.path.as_ref().filter(|path| !finding.message.contains(*path)) {
+    if let Some(path) = finding
+        .path
+        .as_ref()
+        .filter(|path| !finding.message.contains(*path))
+    {
         text += &format!("      {DIM}at {}{DIM:#}\n", printable(path));
     }
     text

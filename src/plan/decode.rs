@@ -11,16 +11,24 @@ use super::yaml::{Entry, Kind, Problem, Value};
 
 impl de::Error for Problem {
     fn custom<T: Display>(message: T) -> Self {
-        Self { message: message.to_string(), ..Self::default() }
+        Self {
+            message: message.to_string(),
+            ..Self::default()
+        }
     }
 
     fn unknown_variant(word: &str, known: &'static [&'static str]) -> Self {
-        let hint = suggestion(word, known).map(|meant| format!("; did you mean {meant}?")).unwrap_or_default();
+        let hint = suggestion(word, known)
+            .map(|meant| format!("; did you mean {meant}?"))
+            .unwrap_or_default();
         Self::custom(format!("{word:?} is not one of {}{hint}", known.join(", ")))
     }
 
     fn missing_field(key: &'static str) -> Self {
-        Self { remedy: format!("Add {key}."), ..Self::custom(format!("{key} is missing")) }
+        Self {
+            remedy: format!("Add {key}."),
+            ..Self::custom(format!("{key} is missing"))
+        }
     }
 }
 
@@ -33,20 +41,32 @@ pub(super) struct Decoder<'a> {
 impl<'a> Decoder<'a> {
     fn of(&self, entry: &'a Entry) -> (&'a str, Self) {
         let dot = if self.path.is_empty() { "" } else { "." };
-        (&entry.key, Self { value: &entry.value, path: format!("{}{dot}{}", self.path, entry.key) })
+        (
+            &entry.key,
+            Self {
+                value: &entry.value,
+                path: format!("{}{dot}{}", self.path, entry.key),
+            },
+        )
     }
 
     fn name(&self) -> &str {
-        if self.path.is_empty() { "the plan" } else { &self.path }
+        if self.path.is_empty() {
+            "the plan"
+        } else {
+            &self.path
+        }
     }
 
     /// Gives a problem that has no place yet the place of this value.
     fn locate<T>(&self, result: Result<T, Problem>) -> Result<T, Problem> {
         result.map_err(|problem| match problem.at {
             Some(_) => problem,
-            None => {
-                Problem::new(self.value.span.start, format!("{}: {}", self.name(), problem.message), problem.remedy)
-            }
+            None => Problem::new(
+                self.value.span.start,
+                format!("{}: {}", self.name(), problem.message),
+                problem.remedy,
+            ),
         })
     }
 
@@ -57,12 +77,19 @@ impl<'a> Decoder<'a> {
             Kind::List(_) => "a list".to_owned(),
             Kind::Map(_) => "a mapping".to_owned(),
         };
-        Problem::new(self.value.span.start, format!("{} must be {wanted}, not {found}", self.name()), "")
+        Problem::new(
+            self.value.span.start,
+            format!("{} must be {wanted}, not {found}", self.name()),
+            "",
+        )
     }
 
     fn text(&self) -> Result<&'a str, Problem> {
         let remedy = "Quote text that holds `: `, or that begins with `{` or `[`.".to_owned();
-        self.value.text().ok_or_else(|| Problem { remedy, ..self.must_be("text") })
+        self.value.text().ok_or_else(|| Problem {
+            remedy,
+            ..self.must_be("text")
+        })
     }
 
     /// A section with nothing in it is an empty one.
@@ -82,7 +109,11 @@ impl<'a> Decoder<'a> {
         };
         let key = &entry.key[..entry.key.floor_char_boundary(60)];
         let message = format!("unknown key {key:?} in {}{hint}", self.name());
-        Problem::new(entry.key_start, message, format!("The keys here are {}.", known.join(", ")))
+        Problem::new(
+            entry.key_start,
+            message,
+            format!("The keys here are {}.", known.join(", ")),
+        )
     }
 }
 
@@ -103,13 +134,19 @@ impl<'de> Deserializer<'de> for Decoder<'_> {
 
     /// YAML versions disagree about `yes`, `no`, `on` and `off`, so those are refused.
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
-        let value = self.value.text().and_then(|text| text.to_ascii_lowercase().parse().ok());
+        let value = self
+            .value
+            .text()
+            .and_then(|text| text.to_ascii_lowercase().parse().ok());
         visitor.visit_bool(value.ok_or_else(|| self.must_be("true or false"))?)
     }
 
     fn deserialize_u32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
         let number = self.value.text().and_then(|text| text.parse().ok());
-        visitor.visit_u32(number.ok_or_else(|| self.must_be(&format!("a whole number from 0 to {}", u32::MAX)))?)
+        visitor.visit_u32(
+            number
+                .ok_or_else(|| self.must_be(&format!("a whole number from 0 to {}", u32::MAX)))?,
+        )
     }
 
     fn deserialize_u64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
@@ -117,17 +154,28 @@ impl<'de> Deserializer<'de> for Decoder<'_> {
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
-        if self.value.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+        if self.value.is_null() {
+            visitor.visit_none()
+        } else {
+            visitor.visit_some(self)
+        }
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
-        let Kind::List(items) = &self.value.kind else { return Err(self.must_be("a list")) };
-        let item = |(index, value)| Self { value, path: format!("{}[{index}]", self.path) };
+        let Kind::List(items) = &self.value.kind else {
+            return Err(self.must_be("a list"));
+        };
+        let item = |(index, value)| Self {
+            value,
+            path: format!("{}[{index}]", self.path),
+        };
         self.locate(visitor.visit_seq(SeqDeserializer::new(items.iter().enumerate().map(item))))
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
-        self.locate(visitor.visit_map(MapDeserializer::new(self.entries()?.iter().map(|entry| self.of(entry)))))
+        self.locate(visitor.visit_map(MapDeserializer::new(
+            self.entries()?.iter().map(|entry| self.of(entry)),
+        )))
     }
 
     /// A key with no value counts as left out.
@@ -141,7 +189,10 @@ impl<'de> Deserializer<'de> for Decoder<'_> {
         if let Some(entry) = entries.iter().find(|entry| !keys.contains(&&*entry.key)) {
             return Err(self.unknown_key(entry, keys));
         }
-        let given = entries.iter().filter(|entry| !entry.value.is_null()).map(|entry| self.of(entry));
+        let given = entries
+            .iter()
+            .filter(|entry| !entry.value.is_null())
+            .map(|entry| self.of(entry));
         self.locate(visitor.visit_map(MapDeserializer::new(given)))
     }
 

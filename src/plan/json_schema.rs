@@ -10,17 +10,29 @@ use crate::model::rule::Rule;
 
 pub fn json_schema() -> Value {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
-    let generator = settings.with_transform(RecursiveTransform(match_the_loader)).into_generator();
+    let generator = settings
+        .with_transform(RecursiveTransform(match_the_loader))
+        .into_generator();
     generator.into_root_schema_for::<Document>().to_value()
 }
 
 /// Any optional key may be null, and a default is shown only where it is a value that one could write.
 fn match_the_loader(schema: &mut Schema) {
-    let required = schema.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
-    let Some(properties) = schema.get_mut("properties").and_then(Value::as_object_mut) else { return };
+    let required = schema
+        .get("required")
+        .and_then(Value::as_array)
+        .cloned()
+        .unwrap_or_default();
+    let Some(properties) = schema.get_mut("properties").and_then(Value::as_object_mut) else {
+        return;
+    };
     for (key, property) in properties {
-        let Some(property) = property.as_object_mut() else { continue };
-        let writable = |default: &Value| default.is_boolean() || default.is_number() || default.as_str() > Some("");
+        let Some(property) = property.as_object_mut() else {
+            continue;
+        };
+        let writable = |default: &Value| {
+            default.is_boolean() || default.is_number() || default.as_str() > Some("")
+        };
         if !property.get("default").is_some_and(writable) {
             property.remove("default");
         }
@@ -40,7 +52,11 @@ fn match_the_loader(schema: &mut Schema) {
 }
 
 pub(super) fn waivable_rule(_: &mut SchemaGenerator) -> Schema {
-    let names: Vec<&str> = Rule::ALL.iter().filter(|rule| rule.is_waivable()).map(|rule| rule.name()).collect();
+    let names: Vec<&str> = Rule::ALL
+        .iter()
+        .filter(|rule| rule.is_waivable())
+        .map(|rule| rule.name())
+        .collect();
     schemars::json_schema!({"type": "string", "enum": names})
 }
 
@@ -53,7 +69,11 @@ pub(super) fn keys() -> Vec<(String, String)> {
     fn collect(schema: &Value, section: &str, keys: &mut Vec<(String, String)>) {
         for (key, property) in schema["properties"].as_object().into_iter().flatten() {
             keys.push((section.to_owned(), key.clone()));
-            let path = if section.is_empty() { key.clone() } else { format!("{section}.{key}") };
+            let path = if section.is_empty() {
+                key.clone()
+            } else {
+                format!("{section}.{key}")
+            };
             collect(property, &path, keys);
             collect(&property["items"], &format!("{path}[]"), keys);
         }
@@ -70,7 +90,9 @@ pub(super) fn homes_of(key: &str) -> Vec<String> {
         step if step.starts_with("spec.steps.") => "a step".to_owned(),
         _ => section,
     };
-    let sections = keys().into_iter().filter(|(section, own)| own == key && !section.starts_with("spec.groups"));
+    let sections = keys()
+        .into_iter()
+        .filter(|(section, own)| own == key && !section.starts_with("spec.groups"));
     let mut homes: Vec<String> = sections.map(|(section, _)| home(section)).collect();
     homes.dedup();
     homes

@@ -39,9 +39,15 @@ pub fn set_gates(content: &[u8], wanted: &WantedGates) -> Result<Vec<u8>, String
             continue;
         }
         let checked = |(range, replacement): Edit| {
-            let edited = [text.get(..range.start)?, &replacement, text.get(range.end..)?].concat();
+            let edited = [
+                text.get(..range.start)?,
+                &replacement,
+                text.get(range.end..)?,
+            ]
+            .concat();
             let after = parse(&edited).ok()?;
-            (settings(&edited, &after).ok()?.gates == gates && rest_is_same(&before, &after)).then_some((edited, after))
+            (settings(&edited, &after).ok()?.gates == gates && rest_is_same(&before, &after))
+                .then_some((edited, after))
         };
         (text, root) = Editor { text: &text, root: &root }.edits(gate, value).into_iter().find_map(checked).ok_or(
             "its featureGates cannot be edited without touching other settings; write them out with no YAML anchors",
@@ -52,7 +58,10 @@ pub fn set_gates(content: &[u8], wanted: &WantedGates) -> Result<Vec<u8>, String
 
 /// The byte order mark, if any, and the rest.
 fn split_mark(content: &[u8]) -> Result<(&str, &str), String> {
-    let text = str::from_utf8(content).ok().filter(|text| !text.contains('\0')).ok_or("it is not UTF-8 text")?;
+    let text = str::from_utf8(content)
+        .ok()
+        .filter(|text| !text.contains('\0'))
+        .ok_or("it is not UTF-8 text")?;
     Ok(text.split_at(text.len() - text.trim_start_matches('\u{feff}').len()))
 }
 
@@ -63,9 +72,12 @@ fn parse(text: &str) -> Result<Value, String> {
     })?;
     let is_config = |root: &Value| {
         matches!(root.kind, Kind::Map(_))
-            && root.entry("kind").is_none_or(|kind| kind.value.text() == Some("KubeletConfiguration"))
+            && root
+                .entry("kind")
+                .is_none_or(|kind| kind.value.text() == Some("KubeletConfiguration"))
     };
-    root.filter(is_config).ok_or_else(|| "it is not a KubeletConfiguration".to_owned())
+    root.filter(is_config)
+        .ok_or_else(|| "it is not a KubeletConfiguration".to_owned())
 }
 
 fn settings(text: &str, root: &Value) -> Result<KubeletConfig, String> {
@@ -74,7 +86,10 @@ fn settings(text: &str, root: &Value) -> Result<KubeletConfig, String> {
     let boolean = |entry: &Entry| match entry.value.text().map(str::to_ascii_lowercase).as_deref() {
         Some("true" | "yes" | "y" | "on") => Ok(true),
         Some("false" | "no" | "n" | "off") => Ok(false),
-        _ => Err(format!("the value on line {} is neither true nor false", line(entry))),
+        _ => Err(format!(
+            "the value on line {} is neither true nor false",
+            line(entry)
+        )),
     };
     let given = |key| root.entry(key).filter(|entry| !entry.value.is_null());
     let gates = match given(GATES) {
@@ -84,16 +99,26 @@ fn settings(text: &str, root: &Value) -> Result<KubeletConfig, String> {
         entry => entry.map_or(&[][..], |entry| entry.value.entries()),
     };
     Ok(KubeletConfig {
-        gates: gates.iter().map(|gate| Ok((gate.key.to_string(), boolean(gate)?))).collect::<Result<_, String>>()?,
+        gates: gates
+            .iter()
+            .map(|gate| Ok((gate.key.to_string(), boolean(gate)?)))
+            .collect::<Result<_, String>>()?,
         fail_cgroup_v1: given("failCgroupV1").map(boolean).transpose()?,
     })
 }
 
 fn rest_is_same(before: &Value, after: &Value) -> bool {
-    let [before, after] =
-        [before, after].map(|root| root.entries().iter().filter(|entry| &*entry.key != GATES).collect::<Vec<_>>());
+    let [before, after] = [before, after].map(|root| {
+        root.entries()
+            .iter()
+            .filter(|entry| &*entry.key != GATES)
+            .collect::<Vec<_>>()
+    });
     before.len() == after.len()
-        && before.iter().zip(after).all(|(old, new)| old.key == new.key && old.value.same_as(&new.value))
+        && before
+            .iter()
+            .zip(after)
+            .all(|(old, new)| old.key == new.key && old.value.same_as(&new.value))
 }
 
 /// Bytes to take out, and what to put there.
@@ -109,30 +134,49 @@ impl Editor<'_> {
     fn edits(&self, gate: &str, value: Option<bool>) -> Vec<Edit> {
         let section = self.root.entry(GATES);
         let Some(value) = value else {
-            return section.and_then(|section| self.remove(&section.value, gate)).into_iter().collect();
+            return section
+                .and_then(|section| self.remove(&section.value, gate))
+                .into_iter()
+                .collect();
         };
         let setting = format!("{}: {value}", self.key(gate));
-        let Some(section) = section else { return self.add_section(&setting) };
+        let Some(section) = section else {
+            return self.add_section(&setting);
+        };
         let gates = &section.value;
         vec![match (gates.entry(gate), gates.entries().last()) {
             (Some(entry), _) => (entry.value.span.clone(), value.to_string()),
             _ if gates.flow => self.add_in_braces(gates, &setting),
-            (None, Some(last)) => self.add_line(last.value.span.end, format!("{}{setting}", self.indent(last))),
+            (None, Some(last)) => self.add_line(
+                last.value.span.end,
+                format!("{}{setting}", self.indent(last)),
+            ),
             // `featureGates: null`; with no value at all, the parser's span is not that of a word.
             _ if ["null", "Null", "NULL", "~"].contains(&&self.text[gates.span.clone()]) => {
                 (gates.span.clone(), format!("{{{setting}}}"))
             }
-            _ => self.add_line(section.key_start, format!("{}  {setting}", self.indent(section))),
+            _ => self.add_line(
+                section.key_start,
+                format!("{}  {setting}", self.indent(section)),
+            ),
         }]
     }
 
     /// A file in braces may have to stay JSON.
     fn key(&self, name: &str) -> String {
-        if self.root.flow { format!("\"{name}\"") } else { name.to_owned() }
+        if self.root.flow {
+            format!("\"{name}\"")
+        } else {
+            name.to_owned()
+        }
     }
 
     fn newline(&self) -> &'static str {
-        if self.text.contains("\r\n") { "\r\n" } else { "\n" }
+        if self.text.contains("\r\n") {
+            "\r\n"
+        } else {
+            "\n"
+        }
     }
 
     fn line_start(&self, at: usize) -> usize {
@@ -140,7 +184,9 @@ impl Editor<'_> {
     }
 
     fn line_end(&self, at: usize) -> usize {
-        self.text[at..].find(['\r', '\n']).map_or(self.text.len(), |length| at + length)
+        self.text[at..]
+            .find(['\r', '\n'])
+            .map_or(self.text.len(), |length| at + length)
     }
 
     /// What stands before the key on its line.
@@ -155,20 +201,35 @@ impl Editor<'_> {
     }
 
     fn add_in_braces(&self, map: &Value, setting: &str) -> Edit {
-        let Some(last) = map.entries().last() else { return (map.span.start + 1..map.span.start + 1, setting.into()) };
+        let Some(last) = map.entries().last() else {
+            return (map.span.start + 1..map.span.start + 1, setting.into());
+        };
         let indent = self.indent(last);
-        let gap = if indent.trim().is_empty() { format!("{}{indent}", self.newline()) } else { " ".to_owned() };
-        (last.value.span.end..last.value.span.end, format!(",{gap}{setting}"))
+        let gap = if indent.trim().is_empty() {
+            format!("{}{indent}", self.newline())
+        } else {
+            " ".to_owned()
+        };
+        (
+            last.value.span.end..last.value.span.end,
+            format!(",{gap}{setting}"),
+        )
     }
 
     fn add_section(&self, setting: &str) -> Vec<Edit> {
         let Some(first) = self.root.entries().first().filter(|_| !self.root.flow) else {
-            return vec![self.add_in_braces(self.root, &format!("{}: {{{setting}}}", self.key(GATES)))];
+            return vec![
+                self.add_in_braces(self.root, &format!("{}: {{{setting}}}", self.key(GATES))),
+            ];
         };
         let (indent, newline) = (self.indent(first), self.newline());
         let lines = format!("{indent}{GATES}:{newline}{indent}  {setting}{newline}");
         let (top, end) = (self.line_start(first.key_start), self.text.len());
-        let open_line = if self.text.ends_with('\n') { "" } else { newline };
+        let open_line = if self.text.ends_with('\n') {
+            ""
+        } else {
+            newline
+        };
         // The end will not do after a closing `...`, or inside an unfinished block of text.
         vec![(end..end, format!("{open_line}{lines}")), (top..top, lines)]
     }
@@ -176,9 +237,13 @@ impl Editor<'_> {
     fn remove(&self, gates: &Value, gate: &str) -> Option<Edit> {
         let entries = gates.entries();
         let index = entries.iter().position(|entry| &*entry.key == gate)?;
-        let Entry { key_start, value, .. } = &entries[index];
+        let Entry {
+            key_start, value, ..
+        } = &entries[index];
         let range = if !gates.flow {
-            let line_break = self.text[..self.line_start(*key_start)].strip_suffix(self.newline())?.len();
+            let line_break = self.text[..self.line_start(*key_start)]
+                .strip_suffix(self.newline())?
+                .len();
             line_break..self.line_end(value.span.end)
         } else if let Some(next) = entries.get(index + 1) {
             *key_start..next.key_start
@@ -198,52 +263,108 @@ mod tests {
     use super::*;
 
     fn set(text: &str, wanted: &[(&str, Option<bool>)]) -> Result<String, String> {
-        let wanted = wanted.iter().map(|&(gate, value)| (gate.to_owned(), value)).collect();
+        let wanted = wanted
+            .iter()
+            .map(|&(gate, value)| (gate.to_owned(), value))
+            .collect();
         set_gates(text.as_bytes(), &wanted).map(|bytes| String::from_utf8(bytes).unwrap())
     }
 
     /// Files before and after setting `A` to true and removing `B`.
     const EDITS: &[(&str, &str)] = &[
         ("port: 1\n", "port: 1\nfeatureGates:\n  A: true\n"),
-        ("\u{feff}port: 1\r\n# é", "\u{feff}port: 1\r\n# é\r\nfeatureGates:\r\n  A: true\r\n"),
-        ("---\nport: 1\n...\n", "---\nfeatureGates:\n  A: true\nport: 1\n...\n"),
-        ("featureGates: # why\nport: 1\n", "featureGates: # why\n  A: true\nport: 1\n"),
+        (
+            "\u{feff}port: 1\r\n# é",
+            "\u{feff}port: 1\r\n# é\r\nfeatureGates:\r\n  A: true\r\n",
+        ),
+        (
+            "---\nport: 1\n...\n",
+            "---\nfeatureGates:\n  A: true\nport: 1\n...\n",
+        ),
+        (
+            "featureGates: # why\nport: 1\n",
+            "featureGates: # why\n  A: true\nport: 1\n",
+        ),
         ("featureGates: null\n", "featureGates: {A: true}\n"),
-        ("featureGates: {} # none\n", "featureGates: {A: true} # none\n"),
-        ("featureGates: {B: true, C: no}\n", "featureGates: {C: no, A: true}\n"),
-        ("featureGates: {A: off, B: true,}\n", "featureGates: {A: true,}\n"),
+        (
+            "featureGates: {} # none\n",
+            "featureGates: {A: true} # none\n",
+        ),
+        (
+            "featureGates: {B: true, C: no}\n",
+            "featureGates: {C: no, A: true}\n",
+        ),
+        (
+            "featureGates: {A: off, B: true,}\n",
+            "featureGates: {A: true,}\n",
+        ),
         (
             "featureGates:\n    # keep\n    C: true # me\n    \"B\": false # gone\nport: 1 # é\n",
             "featureGates:\n    # keep\n    C: true # me\n    A: true\nport: 1 # é\n",
         ),
-        ("featureGates:\r\n  A: false # x\r\n  B: true\r\n", "featureGates:\r\n  A: true # x\r\n"),
-        ("x:\n  featureGates: {B: true}\n", "x:\n  featureGates: {B: true}\nfeatureGates:\n  A: true\n"),
+        (
+            "featureGates:\r\n  A: false # x\r\n  B: true\r\n",
+            "featureGates:\r\n  A: true # x\r\n",
+        ),
+        (
+            "x:\n  featureGates: {B: true}\n",
+            "x:\n  featureGates: {B: true}\nfeatureGates:\n  A: true\n",
+        ),
         ("{}", r#"{"featureGates": {"A": true}}"#),
-        (r#"{"a":"b" }"#, r#"{"a":"b", "featureGates": {"A": true} }"#),
-        ("{\n\t\"a\": [1]\n}\n", "{\n\t\"a\": [1],\n\t\"featureGates\": {\"A\": true}\n}\n"),
-        (r#"{"featureGates":null}"#, r#"{"featureGates":{"A": true}}"#),
-        ("{\"featureGates\": {\n  \"B\": true\n}}", "{\"featureGates\": {\n  \"A\": true\n}}"),
+        (
+            r#"{"a":"b" }"#,
+            r#"{"a":"b", "featureGates": {"A": true} }"#,
+        ),
+        (
+            "{\n\t\"a\": [1]\n}\n",
+            "{\n\t\"a\": [1],\n\t\"featureGates\": {\"A\": true}\n}\n",
+        ),
+        (
+            r#"{"featureGates":null}"#,
+            r#"{"featureGates":{"A": true}}"#,
+        ),
+        (
+            "{\"featureGates\": {\n  \"B\": true\n}}",
+            "{\"featureGates\": {\n  \"A\": true\n}}",
+        ),
     ];
 
     #[test]
     fn only_the_gates_change() {
         for (before, after) in EDITS {
-            assert_eq!(set(before, &[("A", Some(true)), ("B", None)]).as_deref(), Ok(*after));
+            assert_eq!(
+                set(before, &[("A", Some(true)), ("B", None)]).as_deref(),
+                Ok(*after)
+            );
         }
     }
 
     #[test]
     fn an_edit_that_would_reach_another_setting_is_refused() {
-        for text in ["featureGates: &g\n  A: false\nother: *g\n", "featureGates:\n  A: &v false\nreadOnly: *v\n"] {
-            assert!(set(text, &[("A", Some(true))]).unwrap_err().contains("anchors"), "{text}");
+        for text in [
+            "featureGates: &g\n  A: false\nother: *g\n",
+            "featureGates:\n  A: &v false\nreadOnly: *v\n",
+        ] {
+            assert!(
+                set(text, &[("A", Some(true))])
+                    .unwrap_err()
+                    .contains("anchors"),
+                "{text}"
+            );
         }
         assert!(set("port: 1\n", &[("A: true\nport", Some(true))]).is_err());
     }
 
     #[test]
     fn settings_are_read_as_the_kubelet_reads_them() {
-        let config = read(b"kind: KubeletConfiguration\nfeatureGates: {A: Yes, B: false}\nfailCgroupV1: off").unwrap();
-        assert_eq!(config.gates, [("A".to_owned(), true), ("B".to_owned(), false)].into());
+        let config = read(
+            b"kind: KubeletConfiguration\nfeatureGates: {A: Yes, B: false}\nfailCgroupV1: off",
+        )
+        .unwrap();
+        assert_eq!(
+            config.gates,
+            [("A".to_owned(), true), ("B".to_owned(), false)].into()
+        );
         assert_eq!(config.fail_cgroup_v1, Some(false));
     }
 
@@ -259,7 +380,10 @@ mod tests {
             "featureGates: s3cret",
             "featureGates: {s3cret: s3cret}",
         ] {
-            assert!(!read(text.as_bytes()).unwrap_err().contains("s3cret"), "{text}");
+            assert!(
+                !read(text.as_bytes()).unwrap_err().contains("s3cret"),
+                "{text}"
+            );
         }
     }
 

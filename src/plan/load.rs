@@ -35,11 +35,22 @@ pub(super) struct Document {
 /// `name` is how errors refer to the file.
 pub fn load(name: &str, bytes: &[u8]) -> Result<Plan, Failure> {
     if bytes.len() > MAX_BYTES {
-        let message = format!("{}: a plan may be at most {} MiB", printable(name), MAX_BYTES >> 20);
-        return Err(Failure::invalid(message, "Check that this file is a plan, and let steps download what is large."));
+        let message = format!(
+            "{}: a plan may be at most {} MiB",
+            printable(name),
+            MAX_BYTES >> 20
+        );
+        return Err(Failure::invalid(
+            message,
+            "Check that this file is a plan, and let steps download what is large.",
+        ));
     }
     let text = source::decode(bytes).map_err(|readable| {
-        let problem = Problem::new(readable.len(), "this is not UTF-8 or UTF-16 text", "Save the plan as UTF-8.");
+        let problem = Problem::new(
+            readable.len(),
+            "this is not UTF-8 or UTF-16 text",
+            "Save the plan as UTF-8.",
+        );
         failure(name, &readable, problem)
     })?;
     read(&text).map_err(|problem| failure(name, &text, problem))
@@ -53,31 +64,68 @@ fn read(text: &str) -> Result<Plan, Problem> {
     })?;
     // Another kind of file would otherwise be reported by its first unknown key.
     for (key, wanted) in [("apiVersion", API_VERSION), ("kind", KIND)] {
-        if let Some((_, found)) = root.child(key).filter(|(_, found)| found.text() != Some(wanted)) {
+        if let Some((_, found)) = root
+            .child(key)
+            .filter(|(_, found)| found.text() != Some(wanted))
+        {
             let remedy = "Check that this file is a plan, and written for this release of unmoor.";
-            let other = found.text().filter(|text| text.len() < 64).map(|text| format!(", not {text:?}"));
+            let other = found
+                .text()
+                .filter(|text| text.len() < 64)
+                .map(|text| format!(", not {text:?}"));
             let message = format!("{key} must be {wanted}{}", other.unwrap_or_default());
             return Err(Problem::new(found.span.start, message, remedy));
         }
     }
-    let Document { api_version, kind, metadata, spec } =
-        Document::deserialize(Decoder { value: &root, path: String::new() })?;
+    let Document {
+        api_version,
+        kind,
+        metadata,
+        spec,
+    } = Document::deserialize(Decoder {
+        value: &root,
+        path: String::new(),
+    })?;
     if api_version.is_empty() || kind.is_empty() {
         let remedy = format!("Begin the plan with `apiVersion: {API_VERSION}` and `kind: {KIND}`.");
-        let key = if api_version.is_empty() { "apiVersion" } else { "kind" };
-        return Err(Problem::new(root.span.start, format!("{key} is missing"), remedy));
+        let key = if api_version.is_empty() {
+            "apiVersion"
+        } else {
+            "kind"
+        };
+        return Err(Problem::new(
+            root.span.start,
+            format!("{key} is missing"),
+            remedy,
+        ));
     }
     let plan = Plan { metadata, spec };
     validate::plan(&plan, &root)?;
     Ok(plan)
 }
 
-fn failure(name: &str, text: &str, Problem { at, message, mut remedy }: Problem) -> Failure {
+fn failure(
+    name: &str,
+    text: &str,
+    Problem {
+        at,
+        message,
+        mut remedy,
+    }: Problem,
+) -> Failure {
     // A message quotes the value, which may be most of the file.
     let shown = &message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)];
-    let (name, message) = (printable(name), printable(shown) + if shown == message { "" } else { "..." });
+    let (name, message) = (
+        printable(name),
+        printable(shown) + if shown == message { "" } else { "..." },
+    );
     let message = match at.map(|at| Position::of(text, at)) {
-        Some(place) => format!("{name}:{}:{}: {message}\n{}", place.line, place.column, place.excerpt()),
+        Some(place) => format!(
+            "{name}:{}:{}: {message}\n{}",
+            place.line,
+            place.column,
+            place.excerpt()
+        ),
         None => format!("{name}: {message}"),
     };
     if remedy.is_empty() {
@@ -86,7 +134,9 @@ fn failure(name: &str, text: &str, Problem { at, message, mut remedy }: Problem)
     // Text copied from a web page brings these, and no excerpt can show them.
     if let Some(at) = text.find('\u{a0}') {
         let line = Position::of(text, at).line;
-        remedy.push_str(&format!(" Line {line} has a no-break space, which YAML does not take for a space."));
+        remedy.push_str(&format!(
+            " Line {line} has a no-break space, which YAML does not take for a space."
+        ));
     }
     Failure::invalid(message, remedy)
 }

@@ -8,8 +8,17 @@ use super::{json_schema::keys, load};
 /// The name and text of each file with this extension in a directory of the project.
 fn files(directory: &str, extension: &str) -> Vec<(String, String)> {
     let entries = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(directory)).unwrap();
-    let paths = entries.map(|entry| entry.unwrap().path()).filter(|path| path.extension() == Some(extension.as_ref()));
-    paths.map(|path| (path.display().to_string(), fs::read_to_string(path).unwrap())).collect()
+    let paths = entries
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension() == Some(extension.as_ref()));
+    paths
+        .map(|path| {
+            (
+                path.display().to_string(),
+                fs::read_to_string(path).unwrap(),
+            )
+        })
+        .collect()
 }
 
 #[test]
@@ -26,7 +35,10 @@ fn every_shipped_plan_loads_and_can_be_applied() {
 fn every_complete_plan_in_the_documentation_loads() {
     let mut found = 0;
     for (name, page) in [files(".", "md"), files("docs", "md")].concat() {
-        let blocks = page.split("```yaml").skip(1).filter_map(|rest| rest.split("```").next());
+        let blocks = page
+            .split("```yaml")
+            .skip(1)
+            .filter_map(|rest| rest.split("```").next());
         for plan in blocks.filter(|block| block.lines().any(|line| line == "kind: UpgradePlan")) {
             load(&name, plan.as_bytes()).unwrap_or_else(|failure| panic!("{failure}"));
             found += 1;
@@ -39,8 +51,9 @@ fn every_complete_plan_in_the_documentation_loads() {
 fn the_reference_names_every_key() {
     let reference = include_str!("../../docs/plan.md");
     for (section, key) in keys() {
-        let named =
-            [format!("`{key}`"), format!("`{key}."), format!(".{key}`")].iter().any(|form| reference.contains(form));
+        let named = [format!("`{key}`"), format!("`{key}."), format!(".{key}`")]
+            .iter()
+            .any(|form| reference.contains(form));
         assert!(named, "docs/plan.md does not describe {key} in {section}");
     }
 }

@@ -10,14 +10,20 @@ pub(super) fn decode(bytes: &[u8]) -> Result<String, String> {
         [0, 0, ..] => Box::new(utf32(bytes, u32::from_be_bytes)),
         [0xff, 0xfe, ..] | [_, 0, ..] => Box::new(utf16(bytes, u16::from_le_bytes)),
         [0xfe, 0xff, ..] | [0, ..] => Box::new(utf16(bytes, u16::from_be_bytes)),
-        _ => Box::new(
-            bytes
-                .utf8_chunks()
-                .flat_map(|chunk| chunk.valid().chars().map(Some).chain(chunk.invalid().first().map(|_| None))),
-        ),
+        _ => Box::new(bytes.utf8_chunks().flat_map(|chunk| {
+            chunk
+                .valid()
+                .chars()
+                .map(Some)
+                .chain(chunk.invalid().first().map(|_| None))
+        })),
     };
     let mut text = String::new();
-    let tidy = |text: &str| text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let tidy = |text: &str| {
+        text.trim_start_matches('\u{feff}')
+            .replace("\r\n", "\n")
+            .replace('\r', "\n")
+    };
     for character in characters {
         match character {
             None | Some('\0') => return Err(tidy(&text)),
@@ -29,12 +35,19 @@ pub(super) fn decode(bytes: &[u8]) -> Result<String, String> {
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> impl Iterator<Item = Option<char>> {
     let (units, rest) = bytes.as_chunks();
-    char::decode_utf16(units.iter().copied().map(unit)).map(Result::ok).chain(rest.first().map(|_| None))
+    char::decode_utf16(units.iter().copied().map(unit))
+        .map(Result::ok)
+        .chain(rest.first().map(|_| None))
 }
 
 fn utf32(bytes: &[u8], unit: fn([u8; 4]) -> u32) -> impl Iterator<Item = Option<char>> {
     let (units, rest) = bytes.as_chunks();
-    units.iter().copied().map(unit).map(char::from_u32).chain(rest.first().map(|_| None))
+    units
+        .iter()
+        .copied()
+        .map(unit)
+        .map(char::from_u32)
+        .chain(rest.first().map(|_| None))
 }
 
 /// A byte offset as people count.
@@ -50,7 +63,12 @@ impl<'a> Position<'a> {
         let (head, tail) = text.split_at(text.floor_char_boundary(offset));
         let before = head.rsplit('\n').next().unwrap_or_default();
         let after = tail.split('\n').next().unwrap_or_default();
-        Self { line: head.matches('\n').count() + 1, column: before.chars().count() + 1, before, after }
+        Self {
+            line: head.matches('\n').count() + 1,
+            column: before.chars().count() + 1,
+            before,
+            after,
+        }
     }
 
     /// The line, cropped since JSON may be all one line, with a caret below the place.
@@ -66,6 +84,9 @@ impl<'a> Position<'a> {
             after.push_str("...");
         }
         let indent = before.chars().count();
-        format!("{:>5} | {before}{after}\n      | {:indent$}^", self.line, "")
+        format!(
+            "{:>5} | {before}{after}\n      | {:indent$}^",
+            self.line, ""
+        )
     }
 }

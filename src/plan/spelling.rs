@@ -22,25 +22,41 @@ const MAX_HOURS: u64 = 8760;
 
 /// Reads `90s`, `10m` or `1h30m`.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let signed = if text.trim() == "0" { Some(SignedDuration::ZERO) } else { text.trim().parse().ok() };
+    let signed = if text.trim() == "0" {
+        Some(SignedDuration::ZERO)
+    } else {
+        text.trim().parse().ok()
+    };
     match signed.and_then(|signed| Duration::try_from(signed).ok()) {
         Some(duration) if duration <= Duration::from_hours(MAX_HOURS) => Ok(duration),
         Some(_) => Err(format!("{text:?} is longer than the limit of {MAX_HOURS}h")),
-        None => Err(format!("{text:?} is not a duration; write one with the units h, m or s, such as 90s or 1h30m")),
+        None => Err(format!(
+            "{text:?} is not a duration; write one with the units h, m or s, such as 90s or 1h30m"
+        )),
     }
 }
 
 /// The known word that `word` most likely stands for.
 pub(super) fn suggestion<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
-    let bare = |word: &str| word.chars().take(64).collect::<String>().to_lowercase().replace(['-', '_'], "");
+    let bare = |word: &str| {
+        word.chars()
+            .take(64)
+            .collect::<String>()
+            .to_lowercase()
+            .replace(['-', '_'], "")
+    };
     let word = bare(word);
     let likeness = |candidate: &str| {
         let candidate = bare(candidate);
         let part = word.len() >= 4 && (candidate.contains(&word) || word.starts_with(&candidate));
         strsim::normalized_damerau_levenshtein(&word, &candidate).max(if part { 0.7 } else { 0.0 })
     };
-    let best = known.iter().map(|&candidate| (likeness(candidate), candidate)).max_by(|a, b| a.0.total_cmp(&b.0));
-    best.filter(|&(likeness, _)| likeness > 0.65).map(|(_, candidate)| candidate)
+    let best = known
+        .iter()
+        .map(|&candidate| (likeness(candidate), candidate))
+        .max_by(|a, b| a.0.total_cmp(&b.0));
+    best.filter(|&(likeness, _)| likeness > 0.65)
+        .map(|(_, candidate)| candidate)
 }
 
 pub(super) trait Spelt: Sized {
@@ -66,12 +82,17 @@ pub(super) fn spelt<'de, D: Deserializer<'de>, T: Spelt>(deserializer: D) -> Res
     deserializer.deserialize_str(Reader(PhantomData))
 }
 
-pub(super) fn weekdays<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Weekday>, D::Error> {
+pub(super) fn weekdays<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Vec<Weekday>, D::Error> {
     #[derive(Deserialize)]
     #[serde(transparent)]
     struct Day(#[serde(deserialize_with = "spelt")] Weekday);
 
-    Ok(Vec::<Day>::deserialize(deserializer)?.into_iter().map(|day| day.0).collect())
+    Ok(Vec::<Day>::deserialize(deserializer)?
+        .into_iter()
+        .map(|day| day.0)
+        .collect())
 }
 
 impl<T: Spelt> Spelt for Option<T> {
@@ -101,30 +122,47 @@ impl Spelt for Selector {
 impl Spelt for Rule {
     fn read(text: &str) -> Result<Self, String> {
         let names: Vec<&str> = Rule::ALL.iter().map(|rule| rule.name()).collect();
-        let rule: Rule = text.parse().map_err(|error: String| match suggestion(text, &names) {
-            Some(meant) => format!("{error}; did you mean {meant}?"),
-            None => error,
-        })?;
-        if rule.is_waivable() { Ok(rule) } else { Err(format!("{rule} cannot be waived; mend what it reports")) }
+        let rule: Rule = text
+            .parse()
+            .map_err(|error: String| match suggestion(text, &names) {
+                Some(meant) => format!("{error}; did you mean {meant}?"),
+                None => error,
+            })?;
+        if rule.is_waivable() {
+            Ok(rule)
+        } else {
+            Err(format!("{rule} cannot be waived; mend what it reports"))
+        }
     }
 }
 
 impl Spelt for MaxUnavailable {
     fn read(text: &str) -> Result<Self, String> {
         let limit = match text.strip_suffix('%') {
-            Some(percent) => {
-                percent.trim().parse().ok().filter(|percent| (1..=100).contains(percent)).map(Self::Percent)
-            }
-            None => text.parse().ok().filter(|&count| count > 0).map(Self::Count),
+            Some(percent) => percent
+                .trim()
+                .parse()
+                .ok()
+                .filter(|percent| (1..=100).contains(percent))
+                .map(Self::Percent),
+            None => text
+                .parse()
+                .ok()
+                .filter(|&count| count > 0)
+                .map(Self::Count),
         };
-        limit.ok_or_else(|| format!("{text:?} is neither a number of nodes from 1, nor a share from 1% to 100%"))
+        limit.ok_or_else(|| {
+            format!("{text:?} is neither a number of nodes from 1, nor a share from 1% to 100%")
+        })
     }
 }
 
 impl Spelt for Weekday {
     fn read(text: &str) -> Result<Self, String> {
         let lower = text.to_lowercase();
-        let is_meant = |day: &Weekday| lower.len() >= 3 && format!("{day:?}").to_lowercase().starts_with(&lower);
+        let is_meant = |day: &Weekday| {
+            lower.len() >= 3 && format!("{day:?}").to_lowercase().starts_with(&lower)
+        };
         let day = Weekday::Monday.cycle_forward().take(7).find(is_meant);
         day.ok_or_else(|| format!("{text:?} is not a day; list each one, such as [Mon, Tue]"))
     }
@@ -143,8 +181,13 @@ impl Spelt for Time {
 impl Spelt for TimeZone {
     /// The built-in database makes a window mean the same on every machine, including one that has no zone files.
     fn read(text: &str) -> Result<Self, String> {
-        let zone = TimeZoneDatabase::bundled().get(text).ok().filter(|zone| !zone.is_unknown());
-        zone.ok_or_else(|| format!("{text:?} is not a time zone; write an IANA name such as Europe/Berlin or UTC"))
+        let zone = TimeZoneDatabase::bundled()
+            .get(text)
+            .ok()
+            .filter(|zone| !zone.is_unknown());
+        zone.ok_or_else(|| {
+            format!("{text:?} is not a time zone; write an IANA name such as Europe/Berlin or UTC")
+        })
     }
 }
 

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::schema::{Drain, Gate, HostAccess, Nodes, Place, Plan, Rollout, Spec, Step, Steps, Timeouts, Via};
+use super::schema::{
+    Drain, Gate, HostAccess, Nodes, Place, Plan, Rollout, Spec, Step, Steps, Timeouts, Via,
+};
 use super::yaml::{Problem, Value};
 use crate::model::journal::Stage;
 
@@ -24,45 +26,83 @@ struct Key<'a> {
 impl<'a> Key<'a> {
     fn below(&self, step: &str, path: String) -> Self {
         let child = self.value.and_then(|value| value.child(step));
-        Self { path, start: child.map_or(self.start, |(start, _)| start), value: child.map(|(_, value)| value) }
+        Self {
+            path,
+            start: child.map_or(self.start, |(start, _)| start),
+            value: child.map(|(_, value)| value),
+        }
     }
 
     fn at(&self, key: &str) -> Self {
-        self.below(key, if self.path.is_empty() { key.to_owned() } else { format!("{}.{key}", self.path) })
+        self.below(
+            key,
+            if self.path.is_empty() {
+                key.to_owned()
+            } else {
+                format!("{}.{key}", self.path)
+            },
+        )
     }
 
     fn each<T>(&self, items: &[T], mut check: impl FnMut(Self, &T) -> Verdict) -> Verdict {
         let key = |index: usize| self.below(&index.to_string(), format!("{}[{index}]", self.path));
-        items.iter().enumerate().try_for_each(|(index, item)| check(key(index), item))
+        items
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, item)| check(key(index), item))
     }
 
     fn must(&self, holds: bool, demand: impl Display) -> Verdict {
-        if holds { Ok(()) } else { Err(Problem::new(self.start, format!("{} must {demand}", self.path), "")) }
+        if holds {
+            Ok(())
+        } else {
+            Err(Problem::new(
+                self.start,
+                format!("{} must {demand}", self.path),
+                "",
+            ))
+        }
     }
 
     /// For keys whose absence loosens a plan. An empty one is most likely a template's unset variable.
     fn is_not_blank(&self) -> Verdict {
-        let blank = |value: &Value| value.is_null() || value.text().is_some_and(|text| text.trim().is_empty());
-        self.must(!self.value.is_some_and(blank), "have a value, or be left out")
+        let blank = |value: &Value| {
+            value.is_null() || value.text().is_some_and(|text| text.trim().is_empty())
+        };
+        self.must(
+            !self.value.is_some_and(blank),
+            "have a value, or be left out",
+        )
     }
 
     /// Letters, digits and `others`.
     fn is_word(&self, word: &str, others: &str, max_bytes: usize) -> Verdict {
         self.must(!word.is_empty(), "be given")?;
-        let allowed = word.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c));
+        let allowed = word
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || others.contains(c));
         let demand = format_args!("be at most {max_bytes} of ASCII letters, digits and {others:?}");
-        self.must(allowed && word.len() <= max_bytes && word.trim() == word, demand)
+        self.must(
+            allowed && word.len() <= max_bytes && word.trim() == word,
+            demand,
+        )
     }
 
     fn is_new_name(&self, name: &str, taken: &mut BTreeSet<String>) -> Verdict {
         self.is_word(name, " -_.", MAX_NAME_BYTES)?;
-        self.must(taken.insert(name.to_owned()), format_args!("be unique, and {name:?} is used above"))
+        self.must(
+            taken.insert(name.to_owned()),
+            format_args!("be unique, and {name:?} is used above"),
+        )
     }
 
     fn is_script(&self, script: Option<&str>) -> Verdict {
         let Some(script) = script else { return Ok(()) };
         self.must(!script.trim().is_empty(), "hold a command")?;
-        self.must(script.len() <= MAX_SCRIPT_BYTES, format_args!("be at most {} KiB", MAX_SCRIPT_BYTES >> 10))?;
+        self.must(
+            script.len() <= MAX_SCRIPT_BYTES,
+            format_args!("be at most {} KiB", MAX_SCRIPT_BYTES >> 10),
+        )?;
         self.must(!script.contains('\0'), "hold no NUL character")
     }
 
@@ -74,32 +114,57 @@ impl<'a> Key<'a> {
     }
 
     fn is_url(&self, url: Option<&str>) -> Verdict {
-        let is_web = |url: http::Uri| matches!(url.scheme_str(), Some("http" | "https")) && url.host() > Some("");
-        self.must(url.is_none_or(|url| url.parse().is_ok_and(is_web)), "be an http:// or https:// URL")
+        let is_web = |url: http::Uri| {
+            matches!(url.scheme_str(), Some("http" | "https")) && url.host() > Some("")
+        };
+        self.must(
+            url.is_none_or(|url| url.parse().is_ok_and(is_web)),
+            "be an http:// or https:// URL",
+        )
     }
 
     fn is_variable(&self, name: Option<&str>) -> Verdict {
-        let valid = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        self.must(name.is_none_or(valid), "be the name of an environment variable, without `$`")
+        let valid = |name: &str| {
+            !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        };
+        self.must(
+            name.is_none_or(valid),
+            "be the name of an environment variable, without `$`",
+        )
     }
 
     fn is_timeout(&self, timeout: Duration) -> Verdict {
-        self.must(timeout >= Duration::from_secs(1), "be at least 1s; every wait has a deadline")
+        self.must(
+            timeout >= Duration::from_secs(1),
+            "be at least 1s; every wait has a deadline",
+        )
     }
 }
 
 pub(super) fn plan(plan: &Plan, root: &Value) -> Verdict {
-    let top = Key { path: String::new(), start: root.span.start, value: Some(root) };
-    top.at("metadata").at("name").is_word(&plan.metadata.name, "-_.+", MAX_NAME_BYTES)?;
+    let top = Key {
+        path: String::new(),
+        start: root.span.start,
+        value: Some(root),
+    };
+    top.at("metadata")
+        .at("name")
+        .is_word(&plan.metadata.name, "-_.+", MAX_NAME_BYTES)?;
     let (key, spec) = (top.at("spec"), &plan.spec);
     key.at("clusterUID").is_not_blank()?;
     key.at("target").at("kubeletVersion").is_not_blank()?;
     let gates = key.at("target").at("featureGates");
     for name in spec.target.feature_gates.keys() {
         let gate = gates.at(name);
-        gate.must(is_gate_name(name), "be the name of a gate: letters and digits, as in `CSIMigrationRBD: true`")?;
+        gate.must(
+            is_gate_name(name),
+            "be the name of a gate: letters and digits, as in `CSIMigrationRBD: true`",
+        )?;
         // A template's unset variable must not remove the gate that it was meant to set.
-        gate.must(!gate.value.is_some_and(|value| value.omitted), "be true, false or null")?;
+        gate.must(
+            !gate.value.is_some_and(|value| value.omitted),
+            "be true, false or null",
+        )?;
     }
     nodes(key.at("nodes"), &spec.nodes)?;
     host(key.at("host"), &spec.host)?;
@@ -108,21 +173,33 @@ pub(super) fn plan(plan: &Plan, root: &Value) -> Verdict {
     let mut names = BTreeSet::new();
     key.at("groups").each(&spec.groups, |key, group| {
         key.at("name").is_new_name(&group.name, &mut names)?;
-        key.at("selector").must(!group.selector.0.is_empty(), "be given")?;
-        group.steps.as_ref().map_or(Ok(()), |own| steps(key.at("steps"), own, spec))
+        key.at("selector")
+            .must(!group.selector.0.is_empty(), "be given")?;
+        group
+            .steps
+            .as_ref()
+            .map_or(Ok(()), |own| steps(key.at("steps"), own, spec))
     })?;
-    key.at("rollback").at("after").is_timeout(spec.rollback.after)?;
-    key.at("rollback").at("healthCheck").is_script(spec.rollback.health_check.as_deref())?;
+    key.at("rollback")
+        .at("after")
+        .is_timeout(spec.rollback.after)?;
+    key.at("rollback")
+        .at("healthCheck")
+        .is_script(spec.rollback.health_check.as_deref())?;
     timeouts(key.at("timeouts"), &spec.timeouts)?;
     rollout(key.at("rollout"), &spec.rollout)?;
     key.at("accept").each(&spec.accept, |key, waiver| {
         key.at("object").is_not_blank()?;
-        key.at("reason").must(!waiver.reason.trim().is_empty(), "say why the finding is acceptable")
+        key.at("reason").must(
+            !waiver.reason.trim().is_empty(),
+            "say why the finding is acceptable",
+        )
     })
 }
 
 pub(super) fn is_gate_name(name: &str) -> bool {
-    name.starts_with(|c: char| c.is_ascii_alphabetic()) && name.chars().all(|c| c.is_ascii_alphanumeric())
+    name.starts_with(|c: char| c.is_ascii_alphabetic())
+        && name.chars().all(|c| c.is_ascii_alphanumeric())
 }
 
 /// Checks host settings again after command-line flags have changed them.
@@ -132,8 +209,12 @@ pub fn check_host(access: &HostAccess) -> Result<(), String> {
 
 fn nodes(key: Key, nodes: &Nodes) -> Verdict {
     let ways = [nodes.selector.is_some(), !nodes.names.is_empty(), nodes.all];
-    key.must(ways.iter().filter(|&&given| given).count() == 1, "have exactly one of selector, names and `all: true`")?;
-    key.at("names").each(&nodes.names, |key, name| key.is_word(name, "-.", 253))
+    key.must(
+        ways.iter().filter(|&&given| given).count() == 1,
+        "have exactly one of selector, names and `all: true`",
+    )?;
+    key.at("names")
+        .each(&nodes.names, |key, name| key.is_word(name, "-.", 253))
 }
 
 fn host(key: Key, host: &HostAccess) -> Verdict {
@@ -142,69 +223,135 @@ fn host(key: Key, host: &HostAccess) -> Verdict {
         key.is_word(user, "-_.@", 255)?;
         key.must(!user.starts_with('-'), "not begin with `-`")?;
     }
-    let is_argument = |key: Key, word: &String| key.must(!word.contains('\0'), "hold no NUL character");
-    key.at("ssh").at("options").each(&host.ssh.options, is_argument)?;
+    let is_argument =
+        |key: Key, word: &String| key.must(!word.contains('\0'), "hold no NUL character");
+    key.at("ssh")
+        .at("options")
+        .each(&host.ssh.options, is_argument)?;
     key.at("command").each(&host.command, is_argument)?;
     if host.via == Via::Command || !host.command.is_empty() {
         let names_node = host.command.iter().any(|word| word.contains("{node}"));
-        key.at("command")
-            .must(names_node, r#"be a list of words with "{node}" in one: [docker, exec, -i, "{node}"]"#)?;
+        key.at("command").must(
+            names_node,
+            r#"be a list of words with "{node}" in one: [docker, exec, -i, "{node}"]"#,
+        )?;
     }
     let pod = key.at("pod");
     pod.at("image").is_word(&host.pod.image, "-_.:/@[]", 512)?;
-    pod.at("namespace").is_word(&host.pod.namespace, "-", MAX_NAME_BYTES)?;
-    pod.at("imagePullSecrets").each(&host.pod.image_pull_secrets, |key, name| key.is_word(name, "-.", 253))?;
+    pod.at("namespace")
+        .is_word(&host.pod.namespace, "-", MAX_NAME_BYTES)?;
+    pod.at("imagePullSecrets")
+        .each(&host.pod.image_pull_secrets, |key, name| {
+            key.is_word(name, "-.", 253)
+        })?;
     key.at("kubeletRoot").is_path(host.kubelet_root.as_deref())
 }
 
 fn drain(key: Key, drain: &Drain) -> Verdict {
-    key.at("gracePeriodSeconds").must(drain.grace_period_seconds != Some(0), "be at least 1; 0 is a force-delete")?;
-    key.at("maxVolumesInFlight").must(drain.max_volumes_in_flight > 0, "be at least 1")?;
-    key.at("storageProviders").each(&drain.storage_providers, |key, provider| {
-        key.at("selector").must(!provider.selector.0.is_empty(), "be given")?;
-        provider.namespace.iter().try_for_each(|name| key.at("namespace").is_word(name, "-", MAX_NAME_BYTES))?;
-        key.at("drivers").each(&provider.drivers, |key, driver| key.is_word(driver, "-_.", MAX_NAME_BYTES))
-    })
+    key.at("gracePeriodSeconds").must(
+        drain.grace_period_seconds != Some(0),
+        "be at least 1; 0 is a force-delete",
+    )?;
+    key.at("maxVolumesInFlight")
+        .must(drain.max_volumes_in_flight > 0, "be at least 1")?;
+    key.at("storageProviders")
+        .each(&drain.storage_providers, |key, provider| {
+            key.at("selector")
+                .must(!provider.selector.0.is_empty(), "be given")?;
+            provider
+                .namespace
+                .iter()
+                .try_for_each(|name| key.at("namespace").is_word(name, "-", MAX_NAME_BYTES))?;
+            key.at("drivers").each(&provider.drivers, |key, driver| {
+                key.is_word(driver, "-_.", MAX_NAME_BYTES)
+            })
+        })
 }
 
 fn steps(key: Key, steps: &Steps, spec: &Spec) -> Verdict {
-    for stage in [Stage::Prepare, Stage::Upgrade, Stage::Confirm, Stage::Rollback] {
+    for stage in [
+        Stage::Prepare,
+        Stage::Upgrade,
+        Stage::Confirm,
+        Stage::Rollback,
+    ] {
         let mut names = BTreeSet::new();
-        key.at(&stage.to_string()).each(steps.of(stage), |key, own| {
-            key.at("name").is_new_name(&own.name, &mut names)?;
-            step(&key, own, stage)?;
-            if own.builtin.is_some() {
-                let key = key.at("builtin");
-                key.must(!spec.target.feature_gates.is_empty(), "have gates to write, in spec.target.featureGates")?;
-                key.must(steps.upgrade.last() != Some(own), "be followed by a step that restarts the kubelet")?;
-            }
-            Ok(())
-        })?;
+        key.at(&stage.to_string())
+            .each(steps.of(stage), |key, own| {
+                key.at("name").is_new_name(&own.name, &mut names)?;
+                step(&key, own, stage)?;
+                if own.builtin.is_some() {
+                    let key = key.at("builtin");
+                    key.must(
+                        !spec.target.feature_gates.is_empty(),
+                        "have gates to write, in spec.target.featureGates",
+                    )?;
+                    key.must(
+                        steps.upgrade.last() != Some(own),
+                        "be followed by a step that restarts the kubelet",
+                    )?;
+                }
+                Ok(())
+            })?;
     }
     Ok(())
 }
 
 fn step(key: &Key, step: &Step, stage: Stage) -> Verdict {
     let (builtin, on_node) = (step.builtin.is_some(), step.place == Place::Node);
-    key.must(step.run.is_some() != builtin, "have exactly one of run and builtin")?;
+    key.must(
+        step.run.is_some() != builtin,
+        "have exactly one of run and builtin",
+    )?;
     key.at("run").is_script(step.run.as_deref())?;
-    key.at("builtin").must(!builtin || (stage == Stage::Upgrade && on_node), "be in an upgrade step on the node")?;
-    key.at("configFile").must(builtin || step.config_file.is_none(), "go with `builtin: featureGates`")?;
+    key.at("builtin").must(
+        !builtin || (stage == Stage::Upgrade && on_node),
+        "be in an upgrade step on the node",
+    )?;
+    key.at("configFile").must(
+        builtin || step.config_file.is_none(),
+        "go with `builtin: featureGates`",
+    )?;
     key.at("configFile").is_path(step.config_file.as_deref())?;
-    key.at("where").must(on_node || stage != Stage::Rollback, "be node, since a node rolls itself back")?;
-    key.at("reboots").must(!step.reboots || (stage == Stage::Upgrade && !builtin), "be in an upgrade step with run")?;
-    step.timeout.map_or(Ok(()), |timeout| key.at("timeout").is_timeout(timeout))
+    key.at("where").must(
+        on_node || stage != Stage::Rollback,
+        "be node, since a node rolls itself back",
+    )?;
+    key.at("reboots").must(
+        !step.reboots || (stage == Stage::Upgrade && !builtin),
+        "be in an upgrade step with run",
+    )?;
+    step.timeout
+        .map_or(Ok(()), |timeout| key.at("timeout").is_timeout(timeout))
 }
 
-fn timeouts(key: Key, &Timeouts { evict, unmount, step, confirm, settle, gate }: &Timeouts) -> Verdict {
-    [("evict", evict), ("unmount", unmount), ("step", step), ("confirm", confirm), ("settle", settle), ("gate", gate)]
-        .into_iter()
-        .try_for_each(|(name, timeout)| key.at(name).is_timeout(timeout))
+fn timeouts(
+    key: Key,
+    &Timeouts {
+        evict,
+        unmount,
+        step,
+        confirm,
+        settle,
+        gate,
+    }: &Timeouts,
+) -> Verdict {
+    [
+        ("evict", evict),
+        ("unmount", unmount),
+        ("step", step),
+        ("confirm", confirm),
+        ("settle", settle),
+        ("gate", gate),
+    ]
+    .into_iter()
+    .try_for_each(|(name, timeout)| key.at(name).is_timeout(timeout))
 }
 
 fn rollout(key: Key, rollout: &Rollout) -> Verdict {
     if !rollout.zone_label.is_empty() {
-        key.at("zoneLabel").is_word(&rollout.zone_label, "-_./", 317)?;
+        key.at("zoneLabel")
+            .is_word(&rollout.zone_label, "-_./", 317)?;
     }
     let mut names = BTreeSet::new();
     key.at("gates").each(&rollout.gates, |key, own| {
@@ -212,21 +359,36 @@ fn rollout(key: Key, rollout: &Rollout) -> Verdict {
         gate(key, own)
     })?;
     key.at("windows").each(&rollout.windows, |key, window| {
-        key.at("end").must(window.start != window.end, r#"differ from start; a whole day is "00:00" to "24:00""#)
+        key.at("end").must(
+            window.start != window.end,
+            r#"differ from start; a whole day is "00:00" to "24:00""#,
+        )
     })?;
-    let Some(webhook) = &rollout.webhook else { return Ok(()) };
+    let Some(webhook) = &rollout.webhook else {
+        return Ok(());
+    };
     let key = key.at("webhook");
-    key.must(webhook.url.is_some() != webhook.url_env.is_some(), "have exactly one of url and urlEnv")?;
+    key.must(
+        webhook.url.is_some() != webhook.url_env.is_some(),
+        "have exactly one of url and urlEnv",
+    )?;
     key.at("url").is_url(webhook.url.as_deref())?;
     key.at("urlEnv").is_variable(webhook.url_env.as_deref())
 }
 
 fn gate(key: Key, gate: &Gate) -> Verdict {
-    key.must(gate.run.is_some() != gate.prometheus.is_some(), "have exactly one of run and prometheus")?;
+    key.must(
+        gate.run.is_some() != gate.prometheus.is_some(),
+        "have exactly one of run and prometheus",
+    )?;
     key.at("run").is_script(gate.run.as_deref())?;
-    let Some(prometheus) = &gate.prometheus else { return Ok(()) };
+    let Some(prometheus) = &gate.prometheus else {
+        return Ok(());
+    };
     let key = key.at("prometheus");
     key.at("url").is_url(Some(&prometheus.url))?;
-    key.at("query").must(!prometheus.query.trim().is_empty(), "be given")?;
-    key.at("tokenEnv").is_variable(prometheus.token_env.as_deref())
+    key.at("query")
+        .must(!prometheus.query.trim().is_empty(), "be given")?;
+    key.at("tokenEnv")
+        .is_variable(prometheus.token_env.as_deref())
 }

@@ -24,7 +24,11 @@ pub(super) struct Problem {
 
 impl Problem {
     pub fn new(at: usize, message: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { at: Some(at), message: message.into(), remedy: remedy.into() }
+        Self {
+            at: Some(at),
+            message: message.into(),
+            remedy: remedy.into(),
+        }
     }
 }
 
@@ -61,12 +65,20 @@ impl Value {
     }
 
     pub fn text(&self) -> Option<&str> {
-        if let Kind::Text(text) = &self.kind { Some(text) } else { None }
+        if let Kind::Text(text) = &self.kind {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     /// Empty unless it is a mapping.
     pub fn entries(&self) -> &[Entry] {
-        if let Kind::Map(entries) = &self.kind { entries } else { &[] }
+        if let Kind::Map(entries) = &self.kind {
+            entries
+        } else {
+            &[]
+        }
     }
 
     pub fn entry(&self, key: &str) -> Option<&Entry> {
@@ -76,8 +88,12 @@ impl Value {
     /// The value at a key or list index, and where that key or item starts.
     pub fn child(&self, step: &str) -> Option<(usize, &Value)> {
         match &self.kind {
-            Kind::List(items) => items.get(step.parse::<usize>().ok()?).map(|item| (item.span.start, item)),
-            _ => self.entry(step).map(|entry| (entry.key_start, &entry.value)),
+            Kind::List(items) => items
+                .get(step.parse::<usize>().ok()?)
+                .map(|item| (item.span.start, item)),
+            _ => self
+                .entry(step)
+                .map(|entry| (entry.key_start, &entry.value)),
         }
     }
 
@@ -87,10 +103,16 @@ impl Value {
             (Kind::Null, Kind::Null) => true,
             (Kind::Text(own), Kind::Text(other)) => own == other,
             (Kind::List(own), Kind::List(other)) => {
-                own.len() == other.len() && own.iter().zip(other.iter()).all(|(own, other)| own.same_as(other))
+                own.len() == other.len()
+                    && own
+                        .iter()
+                        .zip(other.iter())
+                        .all(|(own, other)| own.same_as(other))
             }
             (Kind::Map(own), Kind::Map(other)) => {
-                let same = |(own, other): (&Entry, &Entry)| own.key == other.key && own.value.same_as(&other.value);
+                let same = |(own, other): (&Entry, &Entry)| {
+                    own.key == other.key && own.value.same_as(&other.value)
+                };
                 own.len() == other.len() && own.iter().zip(other.iter()).all(same)
             }
             _ => false,
@@ -121,15 +143,34 @@ pub(super) fn parse(text: &str) -> Result<Option<Value>, Problem> {
             Problem::new(at, format!("not valid YAML: {}", error.info()), remedy)
         })?;
         let range = span.byte_range().unwrap_or_default();
-        let is_string = event.tag().map(|tag| check_tag(tag, &span)).transpose()?.unwrap_or(false);
+        let is_string = event
+            .tag()
+            .map(|tag| check_tag(tag, &span))
+            .transpose()?
+            .unwrap_or(false);
         let (value, anchor) = match event {
             Event::Scalar(scalar, style, anchor, _) => {
-                let null = style == ScalarStyle::Plain && matches!(&*scalar, "" | "~" | "null" | "Null" | "NULL");
-                let kind = if null && !is_string { Kind::Null } else { Kind::Text(Rc::from(&*scalar)) };
+                let null = style == ScalarStyle::Plain
+                    && matches!(&*scalar, "" | "~" | "null" | "Null" | "NULL");
+                let kind = if null && !is_string {
+                    Kind::Null
+                } else {
+                    Kind::Text(Rc::from(&*scalar))
+                };
                 // The parser gives `~` for a value that is not there.
                 let omitted = null && text.get(range.clone()) != Some(&*scalar);
                 let expanded_bytes = BYTES_PER_VALUE + scalar.len();
-                (Value { kind, span: range, flow: false, omitted, height: 0, expanded_bytes }, anchor)
+                (
+                    Value {
+                        kind,
+                        span: range,
+                        flow: false,
+                        omitted,
+                        height: 0,
+                        expanded_bytes,
+                    },
+                    anchor,
+                )
             }
             Event::Alias(anchor) => {
                 let Some(value) = anchors.get(&anchor) else {
@@ -139,7 +180,13 @@ pub(super) fn parse(text: &str) -> Result<Option<Value>, Problem> {
                         "Write the value out.",
                     ));
                 };
-                (Value { span: range, ..value.clone() }, 0)
+                (
+                    Value {
+                        span: range,
+                        ..value.clone()
+                    },
+                    0,
+                )
             }
             Event::SequenceStart(style, anchor, _) | Event::MappingStart(style, anchor, _) => {
                 if open.len() == MAX_DEPTH {
@@ -147,11 +194,19 @@ pub(super) fn parse(text: &str) -> Result<Option<Value>, Problem> {
                 }
                 let is_map = matches!(event, Event::MappingStart(..));
                 let flow = style == StructureStyle::Flow;
-                open.push(Open { is_map, flow, anchor, start: range.start, children: Vec::new() });
+                open.push(Open {
+                    is_map,
+                    flow,
+                    anchor,
+                    start: range.start,
+                    children: Vec::new(),
+                });
                 continue;
             }
             Event::SequenceEnd | Event::MappingEnd => {
-                let Some(collection) = open.pop() else { continue };
+                let Some(collection) = open.pop() else {
+                    continue;
+                };
                 let anchor = collection.anchor;
                 (close(collection, range.end)?, anchor)
             }
@@ -179,9 +234,14 @@ pub(super) fn parse(text: &str) -> Result<Option<Value>, Problem> {
 /// Whether the tag is `!!str`. A lone `!` is refused too, or `run: ! cmd` would lose its negation.
 fn check_tag(tag: &Tag, span: &Span) -> Result<bool, Problem> {
     match tag.core_suffix() {
-        Some(suffix @ ("str" | "int" | "float" | "bool" | "null" | "seq" | "map")) => Ok(suffix == "str"),
+        Some(suffix @ ("str" | "int" | "float" | "bool" | "null" | "seq" | "map")) => {
+            Ok(suffix == "str")
+        }
         _ => Err(Problem::new(
-            span.tag_start().unwrap_or(span.start).byte_offset().unwrap_or(0),
+            span.tag_start()
+                .unwrap_or(span.start)
+                .byte_offset()
+                .unwrap_or(0),
             format!("the YAML tag {:?} is not supported", tag.original()),
             "Remove it, or quote a value that begins with `!`.",
         )),
@@ -189,21 +249,50 @@ fn check_tag(tag: &Tag, span: &Span) -> Result<bool, Problem> {
 }
 
 fn too_deep(at: usize) -> Problem {
-    Problem::new(at, format!("nested more than {MAX_DEPTH} levels deep"), "Check that this file is a plan.")
+    Problem::new(
+        at,
+        format!("nested more than {MAX_DEPTH} levels deep"),
+        "Check that this file is a plan.",
+    )
 }
 
-fn close(Open { is_map, flow, start, children, .. }: Open, end: usize) -> Result<Value, Problem> {
+fn close(
+    Open {
+        is_map,
+        flow,
+        start,
+        children,
+        ..
+    }: Open,
+    end: usize,
+) -> Result<Value, Problem> {
     let height = 1 + children.iter().map(|child| child.height).max().unwrap_or(0);
-    let expanded_bytes = children.iter().fold(BYTES_PER_VALUE, |sum, child| sum.saturating_add(child.expanded_bytes));
+    let expanded_bytes = children.iter().fold(BYTES_PER_VALUE, |sum, child| {
+        sum.saturating_add(child.expanded_bytes)
+    });
     if height > MAX_DEPTH {
         return Err(too_deep(start));
     }
     if expanded_bytes > MAX_EXPANDED_BYTES {
-        let message = format!("this grows past {} MiB with its aliases written out", MAX_EXPANDED_BYTES >> 20);
+        let message = format!(
+            "this grows past {} MiB with its aliases written out",
+            MAX_EXPANDED_BYTES >> 20
+        );
         return Err(Problem::new(start, message, "Use fewer aliases."));
     }
-    let kind = if is_map { Kind::Map(entries(&children)?.into()) } else { Kind::List(children.into()) };
-    Ok(Value { kind, span: start..end, flow, omitted: false, height, expanded_bytes })
+    let kind = if is_map {
+        Kind::Map(entries(&children)?.into())
+    } else {
+        Kind::List(children.into())
+    };
+    Ok(Value {
+        kind,
+        span: start..end,
+        flow,
+        omitted: false,
+        height,
+        expanded_bytes,
+    })
 }
 
 /// Pairs keys with values, and then adds what `<<` merges in.
@@ -214,15 +303,27 @@ fn entries(children: &[Value]) -> Result<Vec<Entry>, Problem> {
     for [key, value] in children.as_chunks().0 {
         let key_start = key.span.start;
         let Kind::Text(key) = &key.kind else {
-            return Err(Problem::new(key_start, "a key must be text", "Quote a value that begins with `{` or `[`."));
+            return Err(Problem::new(
+                key_start,
+                "a key must be text",
+                "Quote a value that begins with `{` or `[`.",
+            ));
         };
         if !keys.insert(key.clone()) {
-            return Err(Problem::new(key_start, format!("the key {key:?} is repeated"), "Keep one of the two."));
+            return Err(Problem::new(
+                key_start,
+                format!("the key {key:?} is repeated"),
+                "Keep one of the two.",
+            ));
         }
         match (&**key, &value.kind) {
             ("<<", Kind::List(sources)) => merged = sources,
             ("<<", _) => merged = std::slice::from_ref(value),
-            _ => entries.push(Entry { key: key.clone(), key_start, value: value.clone() }),
+            _ => entries.push(Entry {
+                key: key.clone(),
+                key_start,
+                value: value.clone(),
+            }),
         }
     }
     for source in merged {
@@ -233,7 +334,11 @@ fn entries(children: &[Value]) -> Result<Vec<Entry>, Problem> {
                 "Give it the alias of a mapping.",
             ));
         };
-        entries.extend(more.iter().filter(|entry| keys.insert(entry.key.clone())).cloned());
+        entries.extend(
+            more.iter()
+                .filter(|entry| keys.insert(entry.key.clone()))
+                .cloned(),
+        );
     }
     Ok(entries)
 }

@@ -18,21 +18,43 @@ pub fn for_drain(scene: &Scene, spec: &Spec) -> Vec<Finding> {
     }
     let evicted = pods::to_evict(scene, &spec.drain, None);
     let mut found: Vec<Finding> = not_ready(scene).into_iter().collect();
-    found.extend(damage::find(scene).into_iter().map(|damage| unless_cured(damage, spec.repair.stale_mounts)));
-    found.extend(evicted.iter().flat_map(|(_, pod)| eviction_findings(scene, spec, pod)));
-    found.extend(scene.pods().filter_map(|pod| pods::static_volume(scene, pod)));
+    found.extend(
+        damage::find(scene)
+            .into_iter()
+            .map(|damage| unless_cured(damage, spec.repair.stale_mounts)),
+    );
+    found.extend(
+        evicted
+            .iter()
+            .flat_map(|(_, pod)| eviction_findings(scene, spec, pod)),
+    );
+    found.extend(
+        scene
+            .pods()
+            .filter_map(|pod| pods::static_volume(scene, pod)),
+    );
     found.extend(fence::obstacles(scene, &evicted));
-    let leaving_providers: Vec<&Pod> =
-        evicted.iter().filter(|(tier, _)| *tier == Tier::Provider).map(|&(_, pod)| pod).collect();
-    found.extend(providers::in_cycle(scene, &spec.drain, leaving_providers).into_iter().map(|pod| {
-        Finding::blocker(
-            Rule::ProviderCycle,
-            format!("{} serves volumes that it, or a provider that it needs, depends on", pod.object()),
-        )
-        .on(&scene.node.name)
-        .about(pod.object())
-        .remedy("Move one of these pods by hand, or put its volume on other storage.")
-    }));
+    let leaving_providers: Vec<&Pod> = evicted
+        .iter()
+        .filter(|(tier, _)| *tier == Tier::Provider)
+        .map(|&(_, pod)| pod)
+        .collect();
+    found.extend(
+        providers::in_cycle(scene, &spec.drain, leaving_providers)
+            .into_iter()
+            .map(|pod| {
+                Finding::blocker(
+                    Rule::ProviderCycle,
+                    format!(
+                        "{} serves volumes that it, or a provider that it needs, depends on",
+                        pod.object()
+                    ),
+                )
+                .on(&scene.node.name)
+                .about(pod.object())
+                .remedy("Move one of these pods by hand, or put its volume on other storage.")
+            }),
+    );
     finish(found, spec)
 }
 
@@ -40,16 +62,26 @@ pub fn for_drain(scene: &Scene, spec: &Spec) -> Vec<Finding> {
 pub fn for_apply(scene: &Scene, spec: &Spec) -> Vec<Finding> {
     let mut found = Vec::new();
     if unsupported(scene.node).is_none() && !target::is_reached(scene, &spec.target) {
-        found = change::check(&spec.target, spec.steps_for(scene.node), scene.cluster, scene.node, scene.host());
+        found = change::check(
+            &spec.target,
+            spec.steps_for(scene.node),
+            scene.cluster,
+            scene.node,
+            scene.host(),
+        );
     }
     if scene.node.ready && scene.host().is_some_and(|host| host.kubelet.is_none()) {
         let finding = Finding::blocker(
             Rule::HostUnreachable,
             "no kubelet process was found on the host, so a new one could never be confirmed",
         );
-        let remedy =
-            "Start the kubelet. Its process must be named kubelet, kubelite, hyperkube, k3s, k3s-server or k3s-agent.";
-        found.push(finding.on(&scene.node.name).about(scene.node.object()).remedy(remedy));
+        let remedy = "Start the kubelet. Its process must be named kubelet, kubelite, hyperkube, k3s, k3s-server or k3s-agent.";
+        found.push(
+            finding
+                .on(&scene.node.name)
+                .about(scene.node.object())
+                .remedy(remedy),
+        );
     }
     if scene.cluster.nodes.len() == 1 {
         found.push(
@@ -67,7 +99,8 @@ pub fn for_apply(scene: &Scene, spec: &Spec) -> Vec<Finding> {
 
 /// Whether `apply` has anything to do here.
 pub fn needs_visit(scene: &Scene, spec: &Spec) -> bool {
-    !target::is_reached(scene, &spec.target) || (spec.repair.stale_mounts && target::has_stale_mounts(scene))
+    !target::is_reached(scene, &spec.target)
+        || (spec.repair.stale_mounts && target::has_stale_mounts(scene))
 }
 
 pub fn eviction_findings<'a>(scene: &Scene<'a>, spec: &Spec, pod: &'a Pod) -> Vec<Finding> {
@@ -78,22 +111,30 @@ pub fn eviction_findings<'a>(scene: &Scene<'a>, spec: &Spec, pod: &'a Pod) -> Ve
 }
 
 pub fn unsupported(node: &Node) -> Option<Finding> {
-    let is_virtual = node.labels.get("type").is_some_and(|kind| kind == "virtual-kubelet")
-        || node.labels.get("eks.amazonaws.com/compute-type").is_some_and(|kind| kind == "fargate")
-        || node.taints.iter().any(|taint| taint.key == "virtual-kubelet.io/provider");
+    let is_virtual = node
+        .labels
+        .get("type")
+        .is_some_and(|kind| kind == "virtual-kubelet")
+        || node
+            .labels
+            .get("eks.amazonaws.com/compute-type")
+            .is_some_and(|kind| kind == "fargate")
+        || node
+            .taints
+            .iter()
+            .any(|taint| taint.key == "virtual-kubelet.io/provider");
     let what = match node.operating_system.as_str() {
         _ if is_virtual => "is a virtual kubelet".to_owned(),
         "linux" | "" => return None,
         other => format!("runs {other}"),
     };
-    let finding =
-        Finding::blocker(Rule::UnsupportedNode, format!("the node {what}; unmoor works on Linux machines only"));
-    Some(
-        finding
-            .on(&node.name)
-            .about(node.object())
-            .remedy("Leave it out of the plan's nodes, for instance with the selector kubernetes.io/os=linux."),
-    )
+    let finding = Finding::blocker(
+        Rule::UnsupportedNode,
+        format!("the node {what}; unmoor works on Linux machines only"),
+    );
+    Some(finding.on(&node.name).about(node.object()).remedy(
+        "Leave it out of the plan's nodes, for instance with the selector kubernetes.io/os=linux.",
+    ))
 }
 
 pub fn not_ready(scene: &Scene) -> Option<Finding> {
@@ -105,7 +146,10 @@ pub fn not_ready(scene: &Scene) -> Option<Finding> {
         )
         .on(&node.name)
         .about(node.object())
-        .remedy(format!("Bring it back, or leave it out of the plan: kubectl describe node {}", quote(&node.name)))
+        .remedy(format!(
+            "Bring it back, or leave it out of the plan: kubectl describe node {}",
+            quote(&node.name)
+        ))
     })
 }
 

@@ -34,7 +34,9 @@ impl Mend {
             Self::Unmount(path)
             | Self::RemoveEmpty(path)
             | Self::RemoveCsi(path)
-            | Self::Restore { directory: path, .. } => path,
+            | Self::Restore {
+                directory: path, ..
+            } => path,
         }
     }
 
@@ -52,13 +54,20 @@ pub fn repair_command(scene: &Scene) -> String {
 }
 
 pub fn is_overdue(scene: &Scene, pod: &Pod) -> bool {
-    pod.deleted.is_some_and(|deadline| scene.now.duration_since(deadline).as_secs() >= OVERDUE_SECONDS)
+    pod.deleted
+        .is_some_and(|deadline| scene.now.duration_since(deadline).as_secs() >= OVERDUE_SECONDS)
 }
 
 /// Whether the mount can be unmounted by hand once its own pods have stopped.
 pub fn can_unmount(inventory: &Inventory, mount: &VolumeMount) -> bool {
     let same_data = |other: &&VolumeMount| other.mount.device == mount.mount.device;
-    let dead = |path: &HostPath| inventory.mounts.iter().filter(same_data).any(|other| other.path() == path);
+    let dead = |path: &HostPath| {
+        inventory
+            .mounts
+            .iter()
+            .filter(same_data)
+            .any(|other| other.path() == path)
+    };
     // A raw block device is locked by a loop device, which is not ours to detach.
     !matches!(mount.at.place, Place::Block { .. })
         && mount.holders.is_empty()
@@ -68,17 +77,38 @@ pub fn can_unmount(inventory: &Inventory, mount: &VolumeMount) -> bool {
 
 /// Unmounts the stale mounts that `is_due` picks and that nothing uses, and removes what they leave.
 pub fn unmounts(inventory: &Inventory, is_due: impl Fn(&VolumeMount) -> bool) -> Vec<Mend> {
-    let mut chosen: Vec<&VolumeMount> =
-        inventory.mounts.iter().filter(|mount| mount.stale.is_some() && is_due(mount)).collect();
+    let mut chosen: Vec<&VolumeMount> = inventory
+        .mounts
+        .iter()
+        .filter(|mount| mount.stale.is_some() && is_due(mount))
+        .collect();
     chosen.retain(|mount| can_unmount(inventory, mount));
     // A shared mount waits for every pod mount of its data, and each waits for whatever else has that data.
     let picked: HashSet<&HostPath> = chosen.iter().map(|mount| mount.path()).collect();
-    let staying = || inventory.mounts.iter().filter(|mount| !picked.contains(mount.path()));
-    let published: HashSet<_> =
-        staying().filter(|mount| mount.at.place.pod().is_some()).map(|mount| mount.mount.device).collect();
-    let held = inventory.mounts.iter().filter(|mount| !mount.holders.is_empty()).map(|mount| mount.mount.device);
-    let held: HashSet<_> =
-        held.chain(inventory.strays.iter().filter(|stray| !stray.copy).map(|stray| stray.mount.device)).collect();
+    let staying = || {
+        inventory
+            .mounts
+            .iter()
+            .filter(|mount| !picked.contains(mount.path()))
+    };
+    let published: HashSet<_> = staying()
+        .filter(|mount| mount.at.place.pod().is_some())
+        .map(|mount| mount.mount.device)
+        .collect();
+    let held = inventory
+        .mounts
+        .iter()
+        .filter(|mount| !mount.holders.is_empty())
+        .map(|mount| mount.mount.device);
+    let held: HashSet<_> = held
+        .chain(
+            inventory
+                .strays
+                .iter()
+                .filter(|stray| !stray.copy)
+                .map(|stray| stray.mount.device),
+        )
+        .collect();
     chosen.retain(|mount| {
         !held.contains(&mount.mount.device)
             && (mount.at.place.pod().is_some() || !published.contains(&mount.mount.device))
@@ -87,18 +117,26 @@ pub fn unmounts(inventory: &Inventory, is_due: impl Fn(&VolumeMount) -> bool) ->
     chosen.sort_by_key(|mount| unmount_order(mount));
     let mut mends = Vec::new();
     for mount in &chosen {
-        mends.extend(std::iter::repeat_n(Mend::Unmount(mount.path().clone()), mount.stacked));
+        mends.extend(std::iter::repeat_n(
+            Mend::Unmount(mount.path().clone()),
+            mount.stacked,
+        ));
         // The driver made this directory, below the one that the kubelet gave it.
-        let is_deeper =
-            mount.at.place.plugin() == Some("csi") && mount.path().as_str()[mount.at.end..].matches('/').count() > 1;
+        let is_deeper = mount.at.place.plugin() == Some("csi")
+            && mount.path().as_str()[mount.at.end..].matches('/').count() > 1;
         mends.extend(is_deeper.then(|| Mend::RemoveEmpty(mount.path().clone())));
     }
     // An in-tree directory left in a pod keeps it Terminating, and a private copy of a mount lasts as long as its
     // directory. Other directories are removed once they are seen to be empty.
     let is_copied = |mount: &VolumeMount| {
-        inventory.strays.iter().any(|stray| stray.mount.point.as_str().ends_with(mount.at.suffix))
+        inventory
+            .strays
+            .iter()
+            .any(|stray| stray.mount.point.as_str().ends_with(mount.at.suffix))
     };
-    let urgent = chosen.iter().filter(|mount| mount.stale == Some(Stale::PreMigration) || is_copied(mount));
+    let urgent = chosen
+        .iter()
+        .filter(|mount| mount.stale == Some(Stale::PreMigration) || is_copied(mount));
     mends.extend(urgent.filter_map(|mount| removal(mount.path(), &mount.at)));
     mends
 }
@@ -128,36 +166,73 @@ fn removal(path: &HostPath, at: &Located) -> Option<Mend> {
 pub fn leftovers(scene: &Scene, inventory: &Inventory) -> Vec<Mend> {
     let host = inventory.host;
     // Removing a directory detaches what other namespaces have mounted on it, which would hide a file that is open there.
-    let open = host.open_paths.iter().filter_map(|open| Some(locate(open.path.as_str())?.key));
-    let mounted: HashSet<&str> = inventory.mounts.iter().map(|mount| mount.at.key).chain(open).collect();
-    let occupied: HashSet<&str> = host.occupied.iter().filter_map(|path| Some(locate(path.as_str())?.key)).collect();
+    let open = host
+        .open_paths
+        .iter()
+        .filter_map(|open| Some(locate(open.path.as_str())?.key));
+    let mounted: HashSet<&str> = inventory
+        .mounts
+        .iter()
+        .map(|mount| mount.at.key)
+        .chain(open)
+        .collect();
+    let occupied: HashSet<&str> = host
+        .occupied
+        .iter()
+        .filter_map(|path| Some(locate(path.as_str())?.key))
+        .collect();
     let known = ["/mount", "/globalmount", "/vol_data.json", ""];
-    let listed = || host.directories.iter().filter_map(|path| Some((path, locate(path.as_str())?)));
-    let cluttered: HashSet<&str> =
-        listed().filter(|(path, at)| !known.contains(&&path.as_str()[at.end..])).map(|(_, at)| at.key).collect();
+    let listed = || {
+        host.directories
+            .iter()
+            .filter_map(|path| Some((path, locate(path.as_str())?)))
+    };
+    let cluttered: HashSet<&str> = listed()
+        .filter(|(path, at)| !known.contains(&&path.as_str()[at.end..]))
+        .map(|(_, at)| at.key)
+        .collect();
     // A pod that is starting has its directories before it has its mounts.
-    let settled = scene.pods().all(|pod| !pod.has_counted_volume() || pod.running);
+    let settled = scene
+        .pods()
+        .all(|pod| !pod.has_counted_volume() || pod.running);
     let wanted = |digest_of_handle: &str| {
-        let handles =
-            inventory.data.iter().filter(|(key, _)| key.contains("/volumes/")).map(|(_, data)| &data.volume_handle);
+        let handles = inventory
+            .data
+            .iter()
+            .filter(|(key, _)| key.contains("/volumes/"))
+            .map(|(_, data)| &data.volume_handle);
         handles.map(digest).any(|own| own == digest_of_handle)
     };
     let is_left = |at: &Located| match at.place {
         Place::LegacyStaging { .. } => scene.node.version().is_some_and(stages_by_handle),
         Place::Staging { handle_digest, .. } => {
             let handle = inventory.data.get(at.key).map(|data| &data.volume_handle);
-            let in_use =
-                handle.is_some_and(|handle| scene.node.volumes_in_use.iter().any(|name| name.ends_with(handle)));
+            let in_use = handle.is_some_and(|handle| {
+                scene
+                    .node
+                    .volumes_in_use
+                    .iter()
+                    .any(|name| name.ends_with(handle))
+            });
             settled && !wanted(handle_digest) && !in_use
         }
         Place::Pod { uid, .. } => {
-            !at.place.is_uncounted() && !inventory.pods.contains_key(uid) && !inventory.running.contains(uid)
+            !at.place.is_uncounted()
+                && !inventory.pods.contains_key(uid)
+                && !inventory.running.contains(uid)
         }
         _ => false,
     };
     listed()
-        .filter(|(path, at)| host.steady && path.as_str().len() == at.end && !inventory.uncounted.contains(at.key))
-        .filter(|(_, at)| ![&mounted, &occupied, &cluttered].iter().any(|set| set.contains(at.key)) && is_left(at))
+        .filter(|(path, at)| {
+            host.steady && path.as_str().len() == at.end && !inventory.uncounted.contains(at.key)
+        })
+        .filter(|(_, at)| {
+            ![&mounted, &occupied, &cluttered]
+                .iter()
+                .any(|set| set.contains(at.key))
+                && is_left(at)
+        })
         .filter_map(|(path, at)| removal(path, &at))
         .collect()
 }
@@ -176,30 +251,53 @@ pub fn unreadable<'a>(scene: &Scene<'a>, inventory: &Inventory<'a>) -> Vec<Unrea
         let json = volume.and_then(|volume| volume_data(scene, inventory, volume));
         found.push(Unreadable {
             pod,
-            restore: json.map(|json| Mend::Restore { directory: directory.clone(), json }),
+            restore: json.map(|json| Mend::Restore {
+                directory: directory.clone(),
+                json,
+            }),
             directory,
         });
     };
     let mut seen: HashSet<String> = HashSet::new();
-    for mount in inventory.mounts.iter().filter(|mount| matches!(mount.at.place, Place::Pod { plugin: "csi", .. })) {
+    for mount in inventory
+        .mounts
+        .iter()
+        .filter(|mount| matches!(mount.at.place, Place::Pod { plugin: "csi", .. }))
+    {
         // A stale mount is unmounted without the kubelet.
-        if seen.insert(mount.at.key.to_owned()) && mount.stale.is_none() && !inventory.data.contains_key(mount.at.key) {
+        if seen.insert(mount.at.key.to_owned())
+            && mount.stale.is_none()
+            && !inventory.data.contains_key(mount.at.key)
+        {
             add(mount.pod, mount.volume, mount.path().prefix(mount.at.end));
         }
     }
     // The kubelet can also be stuck on a volume that is no longer mounted, with its directory there or gone.
-    for pod in scene.pods().filter(|pod| is_overdue(scene, pod) && !inventory.running.contains(pod.host_uid())) {
-        for volume in scene.volumes_of(pod).filter(|volume| volume.source.is_csi()) {
-            let key = format!("{}/volumes/kubernetes.io~csi/{}", pod.host_uid(), volume.name);
+    for pod in scene
+        .pods()
+        .filter(|pod| is_overdue(scene, pod) && !inventory.running.contains(pod.host_uid()))
+    {
+        for volume in scene
+            .volumes_of(pod)
+            .filter(|volume| volume.source.is_csi())
+        {
+            let key = format!(
+                "{}/volumes/kubernetes.io~csi/{}",
+                pod.host_uid(),
+                volume.name
+            );
             let directory = inventory.host.root.join("pods").join(&key);
-            let is_block = inventory
+            let is_block = inventory.mounts.iter().any(|mount| {
+                mount.is_volume(volume.name) && matches!(mount.at.place, Place::Block { .. })
+            });
+            let still_staged = inventory
                 .mounts
                 .iter()
-                .any(|mount| mount.is_volume(volume.name) && matches!(mount.at.place, Place::Block { .. }));
-            let still_staged =
-                inventory.mounts.iter().any(|mount| mount.is_volume(volume.name) && mount.stale.is_none());
-            let awaited =
-                still_staged && !is_block && pod.finalizers.is_empty() && scene.users_of(volume.name).count() == 1;
+                .any(|mount| mount.is_volume(volume.name) && mount.stale.is_none());
+            let awaited = still_staged
+                && !is_block
+                && pod.finalizers.is_empty()
+                && scene.users_of(volume.name).count() == 1;
             if !seen.contains(&key)
                 && !inventory.data.contains_key(key.as_str())
                 && (awaited || inventory.host.directories.contains(&directory))
@@ -242,7 +340,14 @@ pub fn can_force_delete(scene: &Scene, inventory: &Inventory, pod: &Pod) -> bool
         && pod.finalizers.is_empty()
         && inventory.host.steady
         && !inventory.running.contains(uid)
-        && inventory.mounts.iter().all(|mount| mount.at.place.pod() != Some(uid))
+        && inventory
+            .mounts
+            .iter()
+            .all(|mount| mount.at.place.pod() != Some(uid))
         && inventory.strays.iter().all(|stray| stray.copy)
-        && inventory.host.loops.iter().all(|device| !device.backing.as_str().contains(uid))
+        && inventory
+            .host
+            .loops
+            .iter()
+            .all(|device| !device.backing.as_str().contains(uid))
 }

@@ -28,22 +28,38 @@ pub fn is_csi_plugin(pod: &Pod) -> bool {
 pub fn of<'a>(pod: &'a Pod, drain: &'a Drain) -> Option<Provider<'a>> {
     let named = drain.storage_providers.iter().find(|provider| {
         provider.selector.matches(&pod.labels)
-            && provider.namespace.as_ref().is_none_or(|namespace| *namespace == pod.namespace)
+            && provider
+                .namespace
+                .as_ref()
+                .is_none_or(|namespace| *namespace == pod.namespace)
     });
     if let Some(named) = named {
-        return Some(Provider { drivers: named.drivers.iter().map(String::as_str).collect(), helper: false });
+        return Some(Provider {
+            drivers: named.drivers.iter().map(String::as_str).collect(),
+            helper: false,
+        });
     }
     let known = BACKENDS.iter().find(|backend| {
-        pod.labels
-            .get(backend.label)
-            .is_some_and(|value| backend.values.is_empty() || backend.values.contains(&value.as_str()))
+        pod.labels.get(backend.label).is_some_and(|value| {
+            backend.values.is_empty() || backend.values.contains(&value.as_str())
+        })
     });
     if let Some(known) = known {
-        return Some(Provider { drivers: known.drivers.to_vec(), helper: known.helper });
+        return Some(Provider {
+            drivers: known.drivers.to_vec(),
+            helper: known.helper,
+        });
     }
     // By convention a plugin keeps its socket in `plugins/DRIVER`.
-    let drivers = || host_paths(pod).filter_map(|path| Some(path.rsplit_once("/plugins/")?.1)).collect();
-    is_csi_plugin(pod).then(|| Provider { drivers: drivers(), helper: false })
+    let drivers = || {
+        host_paths(pod)
+            .filter_map(|path| Some(path.rsplit_once("/plugins/")?.1))
+            .collect()
+    };
+    is_csi_plugin(pod).then(|| Provider {
+        drivers: drivers(),
+        helper: false,
+    })
 }
 
 impl Provider<'_> {
@@ -53,18 +69,28 @@ impl Provider<'_> {
             VolumeKind::InlineCsi(driver) => Some(driver.as_str()),
             _ => None,
         });
-        let counted = scene
-            .volumes_of(pod)
-            .map(|volume| volume.driver(scene.cluster, scene.node).unwrap_or(&volume.source.field));
-        counted.chain(inline).any(|driver| self.drivers.iter().any(|own| driver.ends_with(own)))
+        let counted = scene.volumes_of(pod).map(|volume| {
+            volume
+                .driver(scene.cluster, scene.node)
+                .unwrap_or(&volume.source.field)
+        });
+        counted
+            .chain(inline)
+            .any(|driver| self.drivers.iter().any(|own| driver.ends_with(own)))
     }
 }
 
 /// Those of `providers` that none of them, itself included, depends on.
 pub fn unneeded<'a>(scene: &Scene<'a>, drain: &Drain, providers: &[&'a Pod]) -> Vec<&'a Pod> {
-    let is_needed =
-        |pod: &Pod| of(pod, drain).is_some_and(|provider| providers.iter().any(|user| provider.serves(scene, user)));
-    providers.iter().copied().filter(|pod| !is_needed(pod)).collect()
+    let is_needed = |pod: &Pod| {
+        of(pod, drain)
+            .is_some_and(|provider| providers.iter().any(|user| provider.serves(scene, user)))
+    };
+    providers
+        .iter()
+        .copied()
+        .filter(|pod| !is_needed(pod))
+        .collect()
 }
 
 /// The providers that no order of eviction can remove safely.

@@ -18,34 +18,54 @@ pub struct Room<'a> {
 
 impl<'a> Room<'a> {
     pub fn new(cluster: &'a Cluster) -> Self {
-        let open = cluster.nodes.values().filter(|node| node.ready && !node.cordoned).filter_map(|node| {
-            let (mut left, mut slots) = (node.allocatable, node.max_pods);
-            for pod in cluster.pods_on(&node.name).filter(|pod| !pod.is_finished()) {
-                left = Resources {
-                    cpu: left.cpu.saturating_sub(pod.requests.cpu),
-                    memory: left.memory.saturating_sub(pod.requests.memory),
-                };
-                slots = slots.saturating_sub(1);
-            }
-            (slots > 0).then_some((node, left))
-        });
-        Self { open: open.collect(), fits: HashMap::new() }
+        let open = cluster
+            .nodes
+            .values()
+            .filter(|node| node.ready && !node.cordoned)
+            .filter_map(|node| {
+                let (mut left, mut slots) = (node.allocatable, node.max_pods);
+                for pod in cluster.pods_on(&node.name).filter(|pod| !pod.is_finished()) {
+                    left = Resources {
+                        cpu: left.cpu.saturating_sub(pod.requests.cpu),
+                        memory: left.memory.saturating_sub(pod.requests.memory),
+                    };
+                    slots = slots.saturating_sub(1);
+                }
+                (slots > 0).then_some((node, left))
+            });
+        Self {
+            open: open.collect(),
+            fits: HashMap::new(),
+        }
     }
 
     /// Why the pod would stay down until its node returns.
     pub fn check(&mut self, scene: &Scene<'a>, pod: &'a Pod) -> Option<Finding> {
-        let owner = pod.owner.as_ref().filter(|owner| owner.kind != "DaemonSet" && pod.is_live())?;
+        let owner = pod
+            .owner
+            .as_ref()
+            .filter(|owner| owner.kind != "DaemonSet" && pod.is_live())?;
         let elsewhere = |name: &str| name != scene.node.name;
         let pins = |terms: &[_]| {
             !terms.is_empty()
-                && !scene.cluster.nodes.values().any(|node| elsewhere(&node.name) && affinity_allows(terms, node))
+                && !scene
+                    .cluster
+                    .nodes
+                    .values()
+                    .any(|node| elsewhere(&node.name) && affinity_allows(terms, node))
         };
-        let finding = if let Some(volume) =
-            scene.volumes_of(pod).find(|volume| volume.persistent.is_some_and(|own| pins(&own.node_affinity)))
-        {
+        let finding = if let Some(volume) = scene.volumes_of(pod).find(|volume| {
+            volume
+                .persistent
+                .is_some_and(|own| pins(&own.node_affinity))
+        }) {
             Finding::warning(
                 Rule::LocalVolumePinsPod,
-                format!("{} ties {} to this node, so it is down until the node returns", volume.object(), pod.object()),
+                format!(
+                    "{} ties {} to this node, so it is down until the node returns",
+                    volume.object(),
+                    pod.object()
+                ),
             )
             .remedy("Make sure that its other replicas can carry the load.")
         } else {
@@ -54,15 +74,34 @@ impl<'a> Room<'a> {
                 within(pod.requests.cpu, left.cpu)
                     && within(pod.requests.memory, left.memory)
                     && pod.placement.selects(node)
-                    && node.taints.iter().all(|taint| pod.placement.tolerates(taint))
+                    && node
+                        .taints
+                        .iter()
+                        .all(|taint| pod.placement.tolerates(taint))
             };
-            let search = || self.open.iter().filter(fits).map(|(node, _)| node.name.as_str()).take(2).collect();
-            if self.fits.entry(&owner.uid).or_insert_with(search).iter().any(|name| elsewhere(name)) {
+            let search = || {
+                self.open
+                    .iter()
+                    .filter(fits)
+                    .map(|(node, _)| node.name.as_str())
+                    .take(2)
+                    .collect()
+            };
+            if self
+                .fits
+                .entry(&owner.uid)
+                .or_insert_with(search)
+                .iter()
+                .any(|name| elsewhere(name))
+            {
                 return None;
             }
             Finding::warning(
                 Rule::NoRoom,
-                format!("no other node fits {}, so it is down until this one returns", pod.object()),
+                format!(
+                    "no other node fits {}, so it is down until this one returns",
+                    pod.object()
+                ),
             )
             .remedy("Add a node first, or accept the downtime.")
         };

@@ -27,12 +27,17 @@ impl<'a> Scene<'a> {
         let seen = match sight {
             Sight::Skipped => Ok(None),
             Sight::Failed(reason) => Err(reason.clone()),
-            Sight::Seen(host) => {
-                identity::check(cluster, node, host).map(|()| Some(Inventory::take(cluster, node, host)))
-            }
+            Sight::Seen(host) => identity::check(cluster, node, host)
+                .map(|()| Some(Inventory::take(cluster, node, host))),
         };
         let blindness = seen.as_ref().err().cloned();
-        Self { cluster, node, now, inventory: seen.ok().flatten(), blindness }
+        Self {
+            cluster,
+            node,
+            now,
+            inventory: seen.ok().flatten(),
+            blindness,
+        }
     }
 
     pub fn host(&self) -> Option<&'a Host> {
@@ -40,7 +45,9 @@ impl<'a> Scene<'a> {
     }
 
     pub fn mounts(&self) -> &[VolumeMount<'a>] {
-        self.inventory.as_ref().map_or(&[], |inventory| &inventory.mounts)
+        self.inventory
+            .as_ref()
+            .map_or(&[], |inventory| &inventory.mounts)
     }
 
     pub fn pods(&self) -> impl Iterator<Item = &'a Pod> + Clone + use<'a> {
@@ -56,7 +63,8 @@ impl<'a> Scene<'a> {
     }
 
     pub fn users_of(&self, volume: &str) -> impl Iterator<Item = &'a Pod> {
-        self.pods().filter(move |pod| self.volumes_of(pod).any(|own| own.name == volume))
+        self.pods()
+            .filter(move |pod| self.volumes_of(pod).any(|own| own.name == volume))
     }
 
     pub fn unreachable(&self) -> Finding {

@@ -7,7 +7,9 @@ use crate::plan::Waiver;
 /// Turns each waived finding into a note that ends with the reason.
 pub fn apply(waivers: &[Waiver], findings: &mut [Finding]) {
     for finding in findings {
-        let Some(waiver) = waivers.iter().find(|waiver| covers(waiver, finding)) else { continue };
+        let Some(waiver) = waivers.iter().find(|waiver| covers(waiver, finding)) else {
+            continue;
+        };
         finding.severity = Severity::Note;
         let ending = format!("; accepted by the plan: {}", waiver.reason);
         if !finding.message.ends_with(&ending) {
@@ -19,30 +21,60 @@ pub fn apply(waivers: &[Waiver], findings: &mut [Finding]) {
 /// A warning for each waiver that matches none of the findings.
 pub fn unused(waivers: &[Waiver], findings: &[Finding]) -> Vec<Finding> {
     let warn = |waiver: &Waiver| {
-        let scope = waiver.object.as_ref().map(|object| format!(" for {object}")).unwrap_or_default();
-        Finding::warning(Rule::UnusedWaiver, format!("the waiver of {}{scope} matches no finding", waiver.rule))
-            .remedy("Remove it from spec.accept, or spell its object as the finding prints it.")
+        let scope = waiver
+            .object
+            .as_ref()
+            .map(|object| format!(" for {object}"))
+            .unwrap_or_default();
+        Finding::warning(
+            Rule::UnusedWaiver,
+            format!("the waiver of {}{scope} matches no finding", waiver.rule),
+        )
+        .remedy("Remove it from spec.accept, or spell its object as the finding prints it.")
     };
     // A waiver of this rule keeps its finding from being made at all.
-    let judged = waivers.iter().filter(|waiver| waiver.rule != Rule::ControlPlaneUnhealthy);
-    judged.filter(|waiver| !findings.iter().any(|finding| covers(waiver, finding))).map(warn).collect()
+    let judged = waivers
+        .iter()
+        .filter(|waiver| waiver.rule != Rule::ControlPlaneUnhealthy);
+    judged
+        .filter(|waiver| !findings.iter().any(|finding| covers(waiver, finding)))
+        .map(warn)
+        .collect()
 }
 
 fn covers(waiver: &Waiver, finding: &Finding) -> bool {
     let names_it = |pattern: &str| {
         pattern == "*"
-            || finding.object.as_ref().is_some_and(|object| matches(pattern, &object.to_string()))
-            || finding.node.as_ref().is_some_and(|node| matches(pattern, &format!("node/{node}")))
+            || finding
+                .object
+                .as_ref()
+                .is_some_and(|object| matches(pattern, &object.to_string()))
+            || finding
+                .node
+                .as_ref()
+                .is_some_and(|node| matches(pattern, &format!("node/{node}")))
     };
-    waiver.rule == finding.rule && finding.rule.is_waivable() && waiver.object.as_deref().is_none_or(names_it)
+    waiver.rule == finding.rule
+        && finding.rule.is_waivable()
+        && waiver.object.as_deref().is_none_or(names_it)
 }
 
 /// `*` stands for any text; nothing else is special.
 fn matches(pattern: &str, text: &str) -> bool {
-    let Some((first, rest)) = pattern.split_once('*') else { return pattern == text };
+    let Some((first, rest)) = pattern.split_once('*') else {
+        return pattern == text;
+    };
     let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = text.strip_prefix(first).and_then(|text| text.strip_suffix(last));
-    between.and_then(|text| middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1))).is_some()
+    let between = text
+        .strip_prefix(first)
+        .and_then(|text| text.strip_suffix(last));
+    between
+        .and_then(|text| {
+            middle
+                .split('*')
+                .try_fold(text, |text, part| Some(text.split_once(part)?.1))
+        })
+        .is_some()
 }
 
 #[cfg(test)]
@@ -51,11 +83,17 @@ mod tests {
     use crate::model::finding::ObjectRef;
 
     fn waiver(rule: Rule, object: Option<&str>) -> Waiver {
-        Waiver { rule, object: object.map(str::to_owned), reason: "a scratch pod.".into() }
+        Waiver {
+            rule,
+            object: object.map(str::to_owned),
+            reason: "a scratch pod.".into(),
+        }
     }
 
     fn finding(rule: Rule) -> Finding {
-        Finding::blocker(rule, "bad").on("n1").about(ObjectRef::new("Pod", "default", "web-0"))
+        Finding::blocker(rule, "bad")
+            .on("n1")
+            .about(ObjectRef::new("Pod", "default", "web-0"))
     }
 
     #[test]
@@ -88,7 +126,10 @@ mod tests {
         let mut findings = [finding(Rule::UnmanagedPod)];
         apply(&waivers, &mut findings);
         apply(&waivers, &mut findings);
-        assert_eq!(findings[0].message, "bad; accepted by the plan: a scratch pod.");
+        assert_eq!(
+            findings[0].message,
+            "bad; accepted by the plan: a scratch pod."
+        );
     }
 
     #[test]

@@ -44,9 +44,9 @@ impl From<ApiError> for Setback {
     fn from(error: ApiError) -> Self {
         match error.code() {
             Some(404 | 409) => Self::Outdated,
-            Some(403) if error.to_string().contains("cannot") => {
-                Self::Stop(vec![Finding::blocker(Rule::MissingPermission, error.to_string()).remedy(access::REMEDY)])
-            }
+            Some(403) if error.to_string().contains("cannot") => Self::Stop(vec![
+                Finding::blocker(Rule::MissingPermission, error.to_string()).remedy(access::REMEDY),
+            ]),
             _ => Self::Trouble(format!("the API server: {error}")),
         }
     }
@@ -75,8 +75,16 @@ impl Turn<'_> {
             Action::Recheck => self.recheck().await?,
             Action::Hold(record) => {
                 self.write(&record, Mark::Hold).await?;
-                self.did(if record.cordoned { "cordoned" } else { "held; it was cordoned already" });
-                self.announce("UnmoorHeld", "unmoor holds the node and is draining it".into(), false);
+                self.did(if record.cordoned {
+                    "cordoned"
+                } else {
+                    "held; it was cordoned already"
+                });
+                self.announce(
+                    "UnmoorHeld",
+                    "unmoor holds the node and is draining it".into(),
+                    false,
+                );
             }
             Action::Write(record) => self.write(&record, Mark::RecordOnly).await?,
             Action::Uncordon(record) => {
@@ -89,7 +97,10 @@ impl Turn<'_> {
             Action::Wake(pod) => self.delete(&pod, true, "woke the held").await?,
             Action::ForceDelete(pod) => {
                 self.delete(&pod, false, "force-deleted").await?;
-                self.notes.push(Finding::note(Rule::Mended, format!("force-deleted {}", pod.object)).about(pod.object));
+                self.notes.push(
+                    Finding::note(Rule::Mended, format!("force-deleted {}", pod.object))
+                        .about(pod.object),
+                );
             }
             Action::Evict(queues) => self.evict(queues).await?,
             Action::Mend(mends) => self.mend(&mends).await?,
@@ -97,24 +108,36 @@ impl Turn<'_> {
                 for one in mends.chunks(1) {
                     if let Err(error) = self.mend(one).await {
                         self.notes.push(
-                            Finding::note(Rule::OrphanedMount, format!("a leftover directory stays: {error}"))
-                                .at(one[0].path()),
+                            Finding::note(
+                                Rule::OrphanedMount,
+                                format!("a leftover directory stays: {error}"),
+                            )
+                            .at(one[0].path()),
                         );
                     }
                 }
             }
-            Action::Start { visit, stage, step } => self.start_step(visit, stage, &step, None).await?,
+            Action::Start { visit, stage, step } => {
+                self.start_step(visit, stage, &step, None).await?
+            }
             Action::Arm { visit, uncounted } => {
                 let (spec, environment) = (&context.plan.spec, self.environment("rollback"));
                 let steps = &spec.steps_for(&self.node).rollback;
-                self.visit(visit).await?.arm_rollback(steps, &spec.rollback, &environment, &uncounted).await?;
+                self.visit(visit)
+                    .await?
+                    .arm_rollback(steps, &spec.rollback, &environment, &uncounted)
+                    .await?;
             }
             Action::Upgrade { visit, step, proof } => {
-                if self.proved.is_none_or(|proved| proved.elapsed() > PROOF_LIFETIME) {
+                if self
+                    .proved
+                    .is_none_or(|proved| proved.elapsed() > PROOF_LIFETIME)
+                {
                     return Err(Setback::Outdated);
                 }
                 self.report_proof(&proof);
-                self.start_step(visit, Stage::Upgrade, &step, Some(&proof)).await?;
+                self.start_step(visit, Stage::Upgrade, &step, Some(&proof))
+                    .await?;
             }
             Action::Retire { visit, entries } => {
                 self.visit(visit).await?.retire(&entries).await?;
@@ -130,7 +153,10 @@ impl Turn<'_> {
     }
 
     fn report_proof(&mut self, proof: &Clean) {
-        self.context.events.emit(Some(&self.node.name), Happening::Proved(proof.evidence().clone()));
+        self.context.events.emit(
+            Some(&self.node.name),
+            Happening::Proved(proof.evidence().clone()),
+        );
         self.notes.extend_from_slice(proof.warnings());
     }
 
@@ -141,11 +167,16 @@ impl Turn<'_> {
     /// The Event is sent beside the work, and waited for when the turn ends.
     pub(super) fn announce(&mut self, reason: &'static str, message: String, is_warning: bool) {
         let (api, node) = (self.context.api.clone(), self.node.name.clone());
-        self.announcements.spawn_local(async move { nodes::announce(&api, &node, reason, &message, is_warning).await });
+        self.announcements.spawn_local(async move {
+            nodes::announce(&api, &node, reason, &message, is_warning).await
+        });
     }
 
     pub(super) async fn look(&mut self) -> Result<(), Failure> {
-        self.context.signals.unless_stopped(self.link.look(self.context)).await
+        self.context
+            .signals
+            .unless_stopped(self.link.look(self.context))
+            .await
     }
 
     /// The host first: whatever the API server then confirms was true while the host was read, or is newer.
@@ -171,22 +202,35 @@ impl Turn<'_> {
     pub(super) async fn write(&mut self, record: &Record, mark: Mark) -> Result<(), Setback> {
         let (mirror, node) = (&self.context.mirror, &self.node);
         let written = nodes::write(&self.context.api, node, record, mark).await;
-        if written.as_ref().map_or_else(|error| matches!(error.code(), Some(404 | 409)), |&changed| changed) {
+        if written.as_ref().map_or_else(
+            |error| matches!(error.code(), Some(404 | 409)),
+            |&changed| changed,
+        ) {
             mirror
                 .shows(|cluster| {
-                    cluster.nodes.get(&node.name).is_none_or(|now| now.resource_version != node.resource_version)
+                    cluster
+                        .nodes
+                        .get(&node.name)
+                        .is_none_or(|now| now.resource_version != node.resource_version)
                 })
                 .await;
         }
         written?;
-        self.node = mirror.node(&node.name).filter(|now| now.uid == node.uid).ok_or(Setback::Outdated)?;
+        self.node = mirror
+            .node(&node.name)
+            .filter(|now| now.uid == node.uid)
+            .ok_or(Setback::Outdated)?;
         Ok(())
     }
 
     async fn forget(&mut self, record: &Record) -> Result<(), Setback> {
         self.close_link().await;
         self.write(record, Mark::Forget).await?;
-        self.announce("UnmoorReleased", "unmoor has released the node".into(), false);
+        self.announce(
+            "UnmoorReleased",
+            "unmoor has released the node".into(),
+            false,
+        );
         Ok(())
     }
 
@@ -205,7 +249,8 @@ impl Turn<'_> {
         // One that the kubelet keeps rejecting must not become a flood.
         if self.created.replace(own.role) == Some(own.role) && own.role == Role::Fence {
             self.fences_in_a_row += 1;
-            sleep(Duration::from_millis(100) * self.fences_in_a_row.saturating_sub(3).min(30)).await;
+            sleep(Duration::from_millis(100) * self.fences_in_a_row.saturating_sub(3).min(30))
+                .await;
         }
         if own.role != Role::Anchor
             && let Err(why) = pods::rehearse(&context.api, own, &self.node, settings).await?
@@ -213,10 +258,16 @@ impl Turn<'_> {
             return Err(Setback::Stop(vec![preflight::fence_refused(context, &why)]));
         }
         let pod = pods::create(&context.api, own, &self.node, settings).await?;
-        context.mirror.shows(|cluster| cluster.pods.get(&pod.node, &pod.uid).is_some()).await;
+        context
+            .mirror
+            .shows(|cluster| cluster.pods.get(&pod.node, &pod.uid).is_some())
+            .await;
         self.did(match own.role {
             Role::Anchor => format!("anchored pv/{} with {}", own.holds.join(", "), pod.object()),
-            Role::Hold => format!("holding replacements everywhere until pv/{} is let go", own.holds.join(", ")),
+            Role::Hold => format!(
+                "holding replacements everywhere until pv/{} is let go",
+                own.holds.join(", ")
+            ),
             _ => format!("fenced with {}", pod.object()),
         });
         Ok(())
@@ -228,15 +279,20 @@ impl Turn<'_> {
             self.did(format!("{verb} {}", pod.object));
         }
         if !unchanged {
-            context.mirror.shows(|cluster| cluster.pods.get(&self.node.name, &pod.uid).is_none()).await;
+            context
+                .mirror
+                .shows(|cluster| cluster.pods.get(&self.node.name, &pod.uid).is_none())
+                .await;
         }
         Ok(())
     }
 
     async fn evict(&mut self, queues: Vec<Vec<Eviction>>) -> Result<(), Setback> {
         let (context, name) = (self.context, self.node.name.as_str());
-        let (server, grace) =
-            (context.mirror.read(|cluster| cluster.server), context.plan.spec.drain.grace_period_seconds);
+        let (server, grace) = (
+            context.mirror.read(|cluster| cluster.server),
+            context.plan.spec.drain.grace_period_seconds,
+        );
         let drain_queue = async |queue: Vec<Eviction>| {
             let mut answers = Vec::new();
             for eviction in queue {
@@ -251,32 +307,58 @@ impl Turn<'_> {
             }
             answers
         };
-        let answers: Vec<Vec<(Eviction, Evicted)>> =
-            stream::iter(queues).map(drain_queue).buffer_unordered(EVICTIONS_AT_ONCE).collect().await;
+        let answers: Vec<Vec<(Eviction, Evicted)>> = stream::iter(queues)
+            .map(drain_queue)
+            .buffer_unordered(EVICTIONS_AT_ONCE)
+            .collect()
+            .await;
         let (mut going, mut refused) = (Vec::new(), Vec::new());
         for (Eviction { pod, circumstances }, answer) in answers.into_iter().flatten() {
-            let refusal =
-                |by_budget_in, after, message| Refusal { by_budget_in, retry_at: Timestamp::now() + after, message };
+            let refusal = |by_budget_in, after, message| Refusal {
+                by_budget_in,
+                retry_at: Timestamp::now() + after,
+                message,
+            };
             match answer {
                 Evicted::Accepted | Evicted::Gone => going.push(pod.uid),
-                Evicted::ByBudget(message) => {
-                    drop(self.recent.refusals.insert(pod.uid, refusal(Some(circumstances), BUDGET_PATIENCE, message)))
-                }
-                Evicted::Later(message, after) => {
-                    drop(self.recent.refusals.insert(pod.uid, refusal(None, after, message)))
-                }
+                Evicted::ByBudget(message) => drop(self.recent.refusals.insert(
+                    pod.uid,
+                    refusal(Some(circumstances), BUDGET_PATIENCE, message),
+                )),
+                Evicted::Later(message, after) => drop(
+                    self.recent
+                        .refusals
+                        .insert(pod.uid, refusal(None, after, message)),
+                ),
                 Evicted::Never(message) => {
-                    let finding =
-                        Finding::blocker(Rule::EvictionRefused, format!("{} cannot be evicted: {message}", pod.object));
-                    refused.push(finding.about(pod.object).remedy("Remove the cause, and run the command again."));
+                    let finding = Finding::blocker(
+                        Rule::EvictionRefused,
+                        format!("{} cannot be evicted: {message}", pod.object),
+                    );
+                    refused.push(
+                        finding
+                            .about(pod.object)
+                            .remedy("Remove the cause, and run the command again."),
+                    );
                 }
             }
         }
         context
             .mirror
-            .shows(|cluster| going.iter().all(|uid| cluster.pods.get(name, uid).is_none_or(|pod| pod.is_terminating())))
+            .shows(|cluster| {
+                going.iter().all(|uid| {
+                    cluster
+                        .pods
+                        .get(name, uid)
+                        .is_none_or(|pod| pod.is_terminating())
+                })
+            })
             .await;
-        if refused.is_empty() { Ok(()) } else { Err(Setback::Stop(refused)) }
+        if refused.is_empty() {
+            Ok(())
+        } else {
+            Err(Setback::Stop(refused))
+        }
     }
 
     async fn mend(&mut self, mends: &[Mend]) -> Result<(), HostError> {
@@ -285,7 +367,8 @@ impl Turn<'_> {
         mend::mend(self.link.session(self.context).await?, mends, enter).await?;
         for mend in mends {
             self.did(format!("mended: {}", mend.describe()));
-            self.notes.push(Finding::note(Rule::Mended, mend.describe()).at(mend.path()));
+            self.notes
+                .push(Finding::note(Rule::Mended, mend.describe()).at(mend.path()));
         }
         Ok(())
     }

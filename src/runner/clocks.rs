@@ -24,7 +24,9 @@ impl Clocks {
             self.used.retain(|clock, _| !passing.contains(clock));
         }
         self.running = clock.map(|clock| (clock, Instant::now()));
-        clock.and_then(|clock| self.used.get(&clock).copied()).unwrap_or_default()
+        clock
+            .and_then(|clock| self.used.get(&clock).copied())
+            .unwrap_or_default()
     }
 
     pub(super) fn restart(&mut self) {

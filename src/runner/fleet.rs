@@ -67,7 +67,10 @@ impl<'a> Fleet<'a> {
     /// `pending` is in order, and `done` counts the selected nodes that need nothing.
     pub fn new(context: &'a Context, limits: &'a Limits, pending: Vec<Link>, done: usize) -> Self {
         let names = pending.iter().map(|link| link.node.clone()).collect();
-        let links = pending.into_iter().map(|link| (link.node.clone(), link)).collect();
+        let links = pending
+            .into_iter()
+            .map(|link| (link.node.clone(), link))
+            .collect();
         let (active, outcomes) = (Vec::new(), Outcomes::default());
         Self {
             context,
@@ -86,11 +89,28 @@ impl<'a> Fleet<'a> {
 
     pub async fn run(mut self) -> Outcomes {
         let context = self.context;
-        notify(context, "started", None, &format!("{} to do", count(self.pending.len(), "node"))).await;
+        notify(
+            context,
+            "started",
+            None,
+            &format!("{} to do", count(self.pending.len(), "node")),
+        )
+        .await;
         let mut turns: FuturesUnordered<Task<Ending>> = FuturesUnordered::new();
         // Held nodes are down already, so each is resumed whatever would keep a new one from starting.
-        let held = |name: &&String| context.mirror.node(name).is_some_and(|node| node.run().is_some());
-        for name in self.pending.iter().filter(held).cloned().collect::<Vec<_>>() {
+        let held = |name: &&String| {
+            context
+                .mirror
+                .node(name)
+                .is_some_and(|node| node.run().is_some())
+        };
+        for name in self
+            .pending
+            .iter()
+            .filter(held)
+            .cloned()
+            .collect::<Vec<_>>()
+        {
             turns.extend(self.start(&name));
         }
         let mut open = true;
@@ -123,19 +143,39 @@ impl<'a> Fleet<'a> {
         let context = self.context;
         let Some(node) = context.mirror.node(name) else {
             let finding = Finding::warning(Rule::NodeGone, "the node was deleted before its turn");
-            self.outcomes.findings.push(finding.on(name).remedy("Nothing, if it was scaled away."));
+            self.outcomes
+                .findings
+                .push(finding.on(name).remedy("Nothing, if it was scaled away."));
             return None;
         };
         let link = self.links.remove(name)?;
         self.active.push(name.to_owned());
         (self.started, self.stalled_since) = (self.started + 1, None);
-        let turn =
-            Turn::new(context, Goal::Apply, node, link).with_retry(self.limits.retry.iter().any(|retry| retry == name));
+        let turn = Turn::new(context, Goal::Apply, node, link)
+            .with_retry(self.limits.retry.iter().any(|retry| retry == name));
         Some(Box::pin(async move {
             let ending = turn.run().await;
-            let (event, name) = (if ending.succeeded { "node-done" } else { "node-failed" }, &ending.report.name);
-            let why = ending.findings.iter().find(|finding| finding.is_blocker()).map(|finding| &finding.message);
-            notify(context, event, Some(name), why.or(ending.report.state.as_ref()).map_or("", String::as_str)).await;
+            let (event, name) = (
+                if ending.succeeded {
+                    "node-done"
+                } else {
+                    "node-failed"
+                },
+                &ending.report.name,
+            );
+            let why = ending
+                .findings
+                .iter()
+                .find(|finding| finding.is_blocker())
+                .map(|finding| &finding.message);
+            notify(
+                context,
+                event,
+                Some(name),
+                why.or(ending.report.state.as_ref())
+                    .map_or("", String::as_str),
+            )
+            .await;
             ending
         }))
     }
@@ -161,14 +201,24 @@ impl<'a> Fleet<'a> {
         if let Some(finding) = self.limit_reached() {
             return Ok(Clearance::Never(finding));
         }
-        if let Some(vanished) =
-            self.pending.iter().find(|name| context.mirror.read(|cluster| !cluster.nodes.contains_key(*name)))
-        {
+        if let Some(vanished) = self.pending.iter().find(|name| {
+            context
+                .mirror
+                .read(|cluster| !cluster.nodes.contains_key(*name))
+        }) {
             return Ok(Clearance::Go(vanished.clone()));
         }
-        let others: Vec<String> =
-            self.pending.iter().filter(|name| self.limits.own_node.as_ref() != Some(name)).cloned().collect();
-        let pending = if others.is_empty() && self.active.is_empty() { &self.pending } else { &others };
+        let others: Vec<String> = self
+            .pending
+            .iter()
+            .filter(|name| self.limits.own_node.as_ref() != Some(name))
+            .cloned()
+            .collect();
+        let pending = if others.is_empty() && self.active.is_empty() {
+            &self.pending
+        } else {
+            &others
+        };
         let progress = Progress {
             pending,
             active: &self.active,
@@ -179,7 +229,9 @@ impl<'a> Fleet<'a> {
         let next = if pending.is_empty() {
             Next::Wait("the other nodes".into())
         } else {
-            context.mirror.read(|cluster| rollout::next(spec, cluster, &progress, Timestamp::now()))
+            context
+                .mirror
+                .read(|cluster| rollout::next(spec, cluster, &progress, Timestamp::now()))
         };
         let (obstacle, pause) = match next {
             Next::Wait(reason) => {
@@ -187,41 +239,71 @@ impl<'a> Fleet<'a> {
                 if self.active.is_empty() {
                     context.events.emit(None, Happening::Waiting(reason));
                 }
-                context.signals.unless_stopped(sleep(Duration::from_millis(250))).await?;
+                context
+                    .signals
+                    .unless_stopped(sleep(Duration::from_millis(250)))
+                    .await?;
                 return Ok(Clearance::Later);
             }
             Next::Stalled(finding) => (finding, Duration::from_millis(500)),
-            Next::Start(name) => match context.signals.unless_stopped(gates::closed(&spec.rollout.gates, &name)).await?
+            Next::Start(name) => match context
+                .signals
+                .unless_stopped(gates::closed(&spec.rollout.gates, &name))
+                .await?
             {
-                None => return Ok(self.limit_reached().map_or(Clearance::Go(name), Clearance::Never)),
+                None => {
+                    return Ok(self
+                        .limit_reached()
+                        .map_or(Clearance::Go(name), Clearance::Never));
+                }
                 Some(reason) => (
-                    Finding::blocker(Rule::RolloutPaused, reason).remedy("Run apply again once the gate passes."),
+                    Finding::blocker(Rule::RolloutPaused, reason)
+                        .remedy("Run apply again once the gate passes."),
                     GATE_INTERVAL,
                 ),
             },
         };
         // What our own nodes in progress cause ends with them.
-        let since =
-            if self.active.is_empty() { *self.stalled_since.get_or_insert_with(Instant::now) } else { Instant::now() };
+        let since = if self.active.is_empty() {
+            *self.stalled_since.get_or_insert_with(Instant::now)
+        } else {
+            Instant::now()
+        };
         if since.elapsed() >= spec.timeouts.gate {
             return Ok(Clearance::Never(obstacle));
         }
-        context.events.emit(None, Happening::Waiting(obstacle.message));
-        context.signals.unless_stopped(sleep(pause.min(spec.timeouts.gate))).await?;
+        context
+            .events
+            .emit(None, Happening::Waiting(obstacle.message));
+        context
+            .signals
+            .unless_stopped(sleep(pause.min(spec.timeouts.gate)))
+            .await?;
         Ok(Clearance::Later)
     }
 
     fn limit_reached(&self) -> Option<Finding> {
-        let limit = if self.limits.max_nodes.is_some_and(|most| self.started >= most) {
+        let limit = if self
+            .limits
+            .max_nodes
+            .is_some_and(|most| self.started >= most)
+        {
             "--max-nodes is reached"
-        } else if self.limits.deadline.is_some_and(|deadline| Timestamp::now() >= deadline) {
+        } else if self
+            .limits
+            .deadline
+            .is_some_and(|deadline| Timestamp::now() >= deadline)
+        {
             "--deadline has passed"
         } else {
             return None;
         };
         let finding = Finding::blocker(
             Rule::RolloutPaused,
-            format!("{limit}, with {} still to do", count(self.pending.len(), "node")),
+            format!(
+                "{limit}, with {} still to do",
+                count(self.pending.len(), "node")
+            ),
         );
         Some(finding.remedy("Run apply again to go on."))
     }
@@ -229,8 +311,15 @@ impl<'a> Fleet<'a> {
 
 /// A notification that fails is reported and stops nothing.
 pub async fn notify(context: &Context, event: &str, node: Option<&str>, text: &str) {
-    let Some(hook) = &context.plan.spec.rollout.webhook else { return };
-    if let Err(problem) = webhook::notify(hook, &context.plan.metadata.name, event, node, text).await {
-        context.events.emit(None, Happening::Did(format!("the webhook was not notified: {problem}")));
+    let Some(hook) = &context.plan.spec.rollout.webhook else {
+        return;
+    };
+    if let Err(problem) =
+        webhook::notify(hook, &context.plan.metadata.name, event, node, text).await
+    {
+        context.events.emit(
+            None,
+            Happening::Did(format!("the webhook was not notified: {problem}")),
+        );
     }
 }

@@ -28,7 +28,11 @@ pub async fn closed(gates: &[Gate], node: &str) -> Option<String> {
             (None, None) => Err("it has neither run nor prometheus".to_owned()),
         };
         if let Err(reason) = result {
-            return Some(format!("gate {}: {}", gate.name, reason.chars().take(REASON_LENGTH).collect::<String>()));
+            return Some(format!(
+                "gate {}: {}",
+                gate.name,
+                reason.chars().take(REASON_LENGTH).collect::<String>()
+            ));
         }
     }
     None
@@ -36,9 +40,17 @@ pub async fn closed(gates: &[Gate], node: &str) -> Option<String> {
 
 async fn command(script: &str, node: &str, timeout: Duration) -> Result<(), String> {
     let mut command = Command::new("sh");
-    command.args(["-eu", "-c", script]).env("UNMOOR_NODE", node).kill_on_drop(true);
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = detach(&mut command).spawn().map_err(|error| format!("cannot start sh: {error}"))?;
+    command
+        .args(["-eu", "-c", script])
+        .env("UNMOOR_NODE", node)
+        .kill_on_drop(true);
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut child = detach(&mut command)
+        .spawn()
+        .map_err(|error| format!("cannot start sh: {error}"))?;
     let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
     let mut group = ProcessGroup(child.id());
 
@@ -61,8 +73,14 @@ async fn command(script: &str, node: &str, timeout: Duration) -> Result<(), Stri
     if status.success() {
         return Ok(());
     }
-    let ending = status.code().map_or("killed by a signal".to_owned(), |code| format!("exit status {code}"));
-    Err(last_line(&err).or(last_line(&out)).map_or(ending.clone(), |line| format!("{ending}: {line}")))
+    let ending = status
+        .code()
+        .map_or("killed by a signal".to_owned(), |code| {
+            format!("exit status {code}")
+        });
+    Err(last_line(&err)
+        .or(last_line(&out))
+        .map_or(ending.clone(), |line| format!("{ending}: {line}")))
 }
 
 /// Kills what an unfinished command has started, or each try would leave another hung `ceph` or `ssh` behind.
@@ -72,7 +90,10 @@ impl Drop for ProcessGroup {
     fn drop(&mut self) {
         if let Some(leader) = self.0.filter(|_| cfg!(unix)) {
             let kill = format!("kill -s KILL -- -{leader}");
-            let _ = std::process::Command::new("sh").args(["-c", &kill]).stderr(Stdio::null()).status();
+            let _ = std::process::Command::new("sh")
+                .args(["-c", &kill])
+                .stderr(Stdio::null())
+                .status();
         }
     }
 }
@@ -87,21 +108,35 @@ async fn keep_tail(stream: Option<impl AsyncRead + Unpin>, tail: &mut Vec<u8>) {
 }
 
 fn last_line(output: &[u8]) -> Option<String> {
-    String::from_utf8_lossy(output).lines().map(str::trim).rfind(|line| !line.is_empty()).map(str::to_owned)
+    String::from_utf8_lossy(output)
+        .lines()
+        .map(str::trim)
+        .rfind(|line| !line.is_empty())
+        .map(str::to_owned)
 }
 
 async fn query(prometheus: &Prometheus) -> Result<(), String> {
-    let token = prometheus.token_env.as_deref().map(http::secret).transpose()?;
+    let token = prometheus
+        .token_env
+        .as_deref()
+        .map(http::secret)
+        .transpose()?;
     let expression = prometheus.query.clone();
     let get = move |agent: &ureq::Agent, url: &str| {
         let request = agent.get(url).query("query", &expression);
         match token {
-            Some(token) => request.header("Authorization", format!("Bearer {token}")).call(),
+            Some(token) => request
+                .header("Authorization", format!("Bearer {token}"))
+                .call(),
             None => request.call(),
         }
     };
     let url = format!("{}/api/v1/query", prometheus.url.trim_end_matches('/'));
-    judge(&http::request(url, get).await.map_err(|error| format!("cannot ask Prometheus: {error}"))?)
+    judge(
+        &http::request(url, get)
+            .await
+            .map_err(|error| format!("cannot ask Prometheus: {error}"))?,
+    )
 }
 
 #[derive(Deserialize)]
@@ -137,14 +172,17 @@ fn judge(reply: &http::Reply) -> Result<(), String> {
     }
     let answer = answer.filter(|answer| answer.status == "success");
     match answer.map(|answer| (answer.data, answer.warnings.unwrap_or_default())) {
-        Some((Some(Data::Vector { result }), _)) if !result.is_empty() => {
-            Err(format!("the query returns {}", some_of(result.iter().map(Series::name))))
-        }
+        Some((Some(Data::Vector { result }), _)) if !result.is_empty() => Err(format!(
+            "the query returns {}",
+            some_of(result.iter().map(Series::name))
+        )),
         // Thanos and remote reads report a store that did not answer in this way.
-        Some((Some(Data::Vector { .. }), warnings)) => {
-            warnings.first().map_or(Ok(()), |warning| Err(format!("the answer may be partial: {warning}")))
+        Some((Some(Data::Vector { .. }), warnings)) => warnings.first().map_or(Ok(()), |warning| {
+            Err(format!("the answer may be partial: {warning}"))
+        }),
+        Some((Some(Data::Scalar), _)) => {
+            Err("the query returns a single value; it must return series".to_owned())
         }
-        Some((Some(Data::Scalar), _)) => Err("the query returns a single value; it must return series".to_owned()),
         _ => Err("the reply is not the result of a Prometheus query; check the URL".to_owned()),
     }
 }
@@ -152,9 +190,14 @@ fn judge(reply: &http::Reply) -> Result<(), String> {
 impl Series {
     fn name(&self) -> String {
         let labels = self.metric.iter().filter(|(key, _)| *key != "__name__");
-        let labels: Vec<String> = labels.map(|(key, value)| format!("{key}={value:?}")).collect();
+        let labels: Vec<String> = labels
+            .map(|(key, value)| format!("{key}={value:?}"))
+            .collect();
         let name = self.metric.get("__name__").map_or("", String::as_str);
-        self.metric.get("alertname").cloned().unwrap_or_else(|| format!("{name}{{{}}}", labels.join(",")))
+        self.metric
+            .get("alertname")
+            .cloned()
+            .unwrap_or_else(|| format!("{name}{{{}}}", labels.join(",")))
     }
 }
 
@@ -166,27 +209,60 @@ mod tests {
     const NO_SERIES: &str = r#"{"status":"success","data":{"resultType":"vector","result":[]}}"#;
 
     fn run(name: &str, script: &str) -> Gate {
-        Gate { name: name.into(), run: Some(script.into()), prometheus: None }
+        Gate {
+            name: name.into(),
+            run: Some(script.into()),
+            prometheus: None,
+        }
     }
 
     async fn ask(url: String, token_env: Option<&str>) -> Option<String> {
-        let prometheus = Prometheus { url, query: "up{a=\"b&c\"} + 1".into(), token_env: token_env.map(str::to_owned) };
-        closed(&[Gate { name: "p".into(), run: None, prometheus: Some(prometheus) }], "n1").await
+        let prometheus = Prometheus {
+            url,
+            query: "up{a=\"b&c\"} + 1".into(),
+            token_env: token_env.map(str::to_owned),
+        };
+        closed(
+            &[Gate {
+                name: "p".into(),
+                run: None,
+                prometheus: Some(prometheus),
+            }],
+            "n1",
+        )
+        .await
     }
 
     #[tokio::test]
     async fn a_command_passes_only_with_status_zero() {
         for (script, reason) in [
             ("test \"$UNMOOR_NODE\" = 'n $(1)'; test -z \"$(cat)\"", None),
-            ("echo first; echo HEALTH_WARN; echo; exit 3", Some("exit status 3: HEALTH_WARN")),
-            ("echo out; echo err >&2; false; true", Some("exit status 1: err")),
-            ("yes | head -n 200000; echo last; exit 1", Some("exit status 1: last")),
+            (
+                "echo first; echo HEALTH_WARN; echo; exit 3",
+                Some("exit status 3: HEALTH_WARN"),
+            ),
+            (
+                "echo out; echo err >&2; false; true",
+                Some("exit status 1: err"),
+            ),
+            (
+                "yes | head -n 200000; echo last; exit 1",
+                Some("exit status 1: last"),
+            ),
             ("kill -s KILL $$", Some("killed by a signal")),
         ] {
             let gates = [run("open", "true"), run("ceph", script)];
-            assert_eq!(closed(&gates, "n $(1)").await, reason.map(|reason| format!("gate ceph: {reason}")), "{script}");
+            assert_eq!(
+                closed(&gates, "n $(1)").await,
+                reason.map(|reason| format!("gate ceph: {reason}")),
+                "{script}"
+            );
         }
-        assert!(closed(&[run("typo", "true $UNMOOR_TEST_UNSET")], "n1").await.is_some());
+        assert!(
+            closed(&[run("typo", "true $UNMOOR_TEST_UNSET")], "n1")
+                .await
+                .is_some()
+        );
     }
 
     #[cfg(unix)]
@@ -194,45 +270,104 @@ mod tests {
     async fn a_command_that_hangs_is_closed_and_its_children_end() {
         let directory = tempfile::tempdir().unwrap();
         let pipe = directory.path().join("pipe");
-        assert!(Command::new("mkfifo").arg(&pipe).status().await.unwrap().success());
+        assert!(
+            Command::new("mkfifo")
+                .arg(&pipe)
+                .status()
+                .await
+                .unwrap()
+                .success()
+        );
         let script = format!("(sleep 20; echo survived) > '{}'; true", pipe.display());
         // The read ends when the last writer does.
         let reader = std::thread::spawn(move || std::fs::read_to_string(pipe).unwrap());
-        assert_eq!(command(&script, "n1", Duration::from_secs(2)).await, Err("no result in 2 s".into()));
+        assert_eq!(
+            command(&script, "n1", Duration::from_secs(2)).await,
+            Err("no result in 2 s".into())
+        );
         assert_eq!(reader.join().unwrap(), "");
     }
 
     #[tokio::test]
     async fn a_query_is_sent_whole_with_its_token() {
         let (url, server) = serve(200, NO_SERIES);
-        assert_eq!(ask(format!("{url}/prom/"), Some("CARGO_PKG_NAME")).await, None);
+        assert_eq!(
+            ask(format!("{url}/prom/"), Some("CARGO_PKG_NAME")).await,
+            None
+        );
         let request = server.join().unwrap();
-        assert!(request.starts_with("GET /prom/api/v1/query?query=up%7Ba%3D%22b%26c%22%7D%20%2B%201 "), "{request}");
-        assert!(request.contains("authorization: Bearer unmoor\r\n"), "{request}");
-        assert!(ask(url, Some("UNMOOR_TEST_UNSET")).await.unwrap().contains("UNMOOR_TEST_UNSET is not set"));
+        assert!(
+            request.starts_with("GET /prom/api/v1/query?query=up%7Ba%3D%22b%26c%22%7D%20%2B%201 "),
+            "{request}"
+        );
+        assert!(
+            request.contains("authorization: Bearer unmoor\r\n"),
+            "{request}"
+        );
+        assert!(
+            ask(url, Some("UNMOOR_TEST_UNSET"))
+                .await
+                .unwrap()
+                .contains("UNMOOR_TEST_UNSET is not set")
+        );
     }
 
     #[tokio::test]
     async fn nothing_but_a_whole_empty_result_passes() {
-        let series = |metric: &str| NO_SERIES.replace("[]", &format!(r#"[{{"metric":{metric},"value":[1,"1"]}}]"#));
+        let series = |metric: &str| {
+            NO_SERIES.replace("[]", &format!(r#"[{{"metric":{metric},"value":[1,"1"]}}]"#))
+        };
         for (status, body, reason) in [
-            (200, series(r#"{"alertname":"CephDown"}"#), "returns CephDown"),
-            (200, series(r#"{"__name__":"up","job":"a"}"#), "returns up{job=\"a\"}"),
-            (200, NO_SERIES.replace("vector", "scalar").replace("[]", "[1,\"0\"]"), "single value"),
-            (200, NO_SERIES.replace("\"data\"", "\"warnings\":[\"store down\"],\"data\""), "partial: store down"),
+            (
+                200,
+                series(r#"{"alertname":"CephDown"}"#),
+                "returns CephDown",
+            ),
+            (
+                200,
+                series(r#"{"__name__":"up","job":"a"}"#),
+                "returns up{job=\"a\"}",
+            ),
+            (
+                200,
+                NO_SERIES
+                    .replace("vector", "scalar")
+                    .replace("[]", "[1,\"0\"]"),
+                "single value",
+            ),
+            (
+                200,
+                NO_SERIES.replace("\"data\"", "\"warnings\":[\"store down\"],\"data\""),
+                "partial: store down",
+            ),
             (200, NO_SERIES.replace("success", "error"), "not the result"),
             (200, NO_SERIES.replace("[]", "null"), "not the result"),
             (200, r#"{"status":"success"}"#.into(), "not the result"),
             (200, "<html>Sign in</html>".into(), "not the result"),
             (200, String::new(), "not the result"),
-            (400, r#"{"status":"error","error":"parse error"}"#.into(), "refused the query: parse error"),
+            (
+                400,
+                r#"{"status":"error","error":"parse error"}"#.into(),
+                "refused the query: parse error",
+            ),
             (503, NO_SERIES.into(), "answered 503"),
             (302, String::new(), "answered 302"),
         ] {
             let found = ask(serve(status, &body).0, None).await;
-            assert!(found.as_ref().is_some_and(|found| found.contains(reason)), "{body}: {found:?}");
+            assert!(
+                found.as_ref().is_some_and(|found| found.contains(reason)),
+                "{body}: {found:?}"
+            );
         }
-        let cut_off = serve_raw(format!("HTTP/1.1 200 OK\r\nContent-Length: 999\r\n\r\n{NO_SERIES}")).0;
-        assert!(ask(cut_off, None).await.unwrap().contains("cannot ask Prometheus"));
+        let cut_off = serve_raw(format!(
+            "HTTP/1.1 200 OK\r\nContent-Length: 999\r\n\r\n{NO_SERIES}"
+        ))
+        .0;
+        assert!(
+            ask(cut_off, None)
+                .await
+                .unwrap()
+                .contains("cannot ask Prometheus")
+        );
     }
 }

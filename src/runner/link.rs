@@ -65,10 +65,15 @@ impl Link {
 
     async fn connect(&mut self, context: &Context) -> Result<Session, HostError> {
         let access = &context.plan.spec.host;
-        let node = context.mirror.node(&self.node).ok_or_else(|| HostError("the node is gone".into()))?;
+        let node = context
+            .mirror
+            .node(&self.node)
+            .ok_or_else(|| HostError("the node is gone".into()))?;
         match transport::argv(access, &node)? {
             Some(argv) => transport::spawn(&argv),
-            None if access.via == Via::None => Err(HostError("--via none does not reach hosts".into())),
+            None if access.via == Via::None => {
+                Err(HostError("--via none does not reach hosts".into()))
+            }
             None => {
                 self.pod
                     .get_or_insert_with(|| HostPodLink::new(&node, &access.pod, context.acts))
@@ -92,7 +97,10 @@ impl Link {
     }
 
     async fn collect(&mut self, context: &Context) -> Result<Host, HostError> {
-        let node = context.mirror.node(&self.node).ok_or_else(|| HostError("the node is gone".into()))?;
+        let node = context
+            .mirror
+            .node(&self.node)
+            .ok_or_else(|| HostError("the node is gone".into()))?;
         let request = request(context, &node);
         let mut reading = 0;
         let mut host = loop {
@@ -115,11 +123,17 @@ impl Link {
 
     /// The kubelet itself knows best which gates it runs with; its files are the fallback.
     async fn ask_for_gates(&mut self, context: &Context, node: &Node, host: &mut Host) {
-        let (Some(id), Some(kubelet)) = (host.kubelet_id(), &mut host.kubelet) else { return };
+        let (Some(id), Some(kubelet)) = (host.kubelet_id(), &mut host.kubelet) else {
+            return;
+        };
         let recorded = node.run().is_some_and(|run| !run.feature_gates.is_empty());
-        let wanted = recorded || !context.plan.spec.target.feature_gates.is_empty() || kubelet.gates.is_none();
+        let wanted = recorded
+            || !context.plan.spec.target.feature_gates.is_empty()
+            || kubelet.gates.is_none();
         if wanted && self.gates.as_ref().is_none_or(|(known, _)| *known != id) {
-            self.gates = nodes::running_gates(&context.api, &node.name).await.map(|gates| (id.clone(), gates));
+            self.gates = nodes::running_gates(&context.api, &node.name)
+                .await
+                .map(|gates| (id.clone(), gates));
         }
         if let Some((_, gates)) = self.gates.as_ref().filter(|(known, _)| *known == id) {
             kubelet.gates = Some(gates.clone());
@@ -128,7 +142,9 @@ impl Link {
 
     /// Such a look is as good as a new one.
     pub fn has_just_looked(&self) -> bool {
-        self.looked.is_some_and(|looked| Timestamp::now().duration_since(looked).unsigned_abs() <= JUST_NOW)
+        self.looked.is_some_and(|looked| {
+            Timestamp::now().duration_since(looked).unsigned_abs() <= JUST_NOW
+        })
     }
 
     pub fn has_used_a_pod(&self) -> bool {
@@ -141,9 +157,13 @@ impl Link {
         // unknown to the API, and keep the node from being clean; the run that resumes removes it.
         let down = self.unreachable
             && context.mirror.node(&self.node).is_some_and(|node| {
-                node.record().is_ok_and(|record| record.is_some_and(|record| record.change.is_some()))
+                node.record()
+                    .is_ok_and(|record| record.is_some_and(|record| record.change.is_some()))
             });
-        if let Some(pod) = self.pod.as_mut().filter(|_| context.standing() != Standing::Lost && !(down && context.acts))
+        if let Some(pod) = self
+            .pod
+            .as_mut()
+            .filter(|_| context.standing() != Standing::Lost && !(down && context.acts))
         {
             pod.close(&context.api).await;
         }

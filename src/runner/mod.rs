@@ -42,7 +42,10 @@ impl Context {
     }
 
     pub fn note_lease_wait(&self, holder: &str) {
-        self.events.emit(None, Happening::Waiting(format!("the Lease of {holder} to lapse")));
+        self.events.emit(
+            None,
+            Happening::Waiting(format!("the Lease of {holder} to lapse")),
+        );
     }
 
     fn did(&self, node: &str, what: impl Into<String>) {

@@ -30,16 +30,31 @@ pub fn fence_refused(context: &Context, why: &str) -> Finding {
 }
 
 /// Dry-runs each different fence that these nodes need.
-pub async fn fences<'a>(context: &Context, names: impl Iterator<Item = &'a str>) -> Result<Vec<Finding>, Failure> {
+pub async fn fences<'a>(
+    context: &Context,
+    names: impl Iterator<Item = &'a str>,
+) -> Result<Vec<Finding>, Failure> {
     let (mut tried, mut found) = (BTreeSet::new(), Vec::new());
     for node in names.filter_map(|name| context.mirror.node(name)) {
-        let fence = context
-            .mirror
-            .read(|cluster| engine::fence_for(&Scene::new(cluster, &node, &Sight::Skipped, Timestamp::now())));
-        let Some(fence) = fence.filter(|fence| tried.insert(fence.holds.clone())) else { continue };
-        let verdict = pods::rehearse(&context.api, &fence, &node, &context.plan.spec.host.pod).await;
+        let fence = context.mirror.read(|cluster| {
+            engine::fence_for(&Scene::new(
+                cluster,
+                &node,
+                &Sight::Skipped,
+                Timestamp::now(),
+            ))
+        });
+        let Some(fence) = fence.filter(|fence| tried.insert(fence.holds.clone())) else {
+            continue;
+        };
+        let verdict =
+            pods::rehearse(&context.api, &fence, &node, &context.plan.spec.host.pod).await;
         if let Err(why) = verdict.map_err(|error| error.into_failure("dry-run the fence"))? {
-            found.push(fence_refused(context, &why).on(&node.name).about(node.object()));
+            found.push(
+                fence_refused(context, &why)
+                    .on(&node.name)
+                    .about(node.object()),
+            );
         }
     }
     Ok(found)

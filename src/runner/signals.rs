@@ -10,7 +10,10 @@ pub struct Signals(watch::Receiver<Option<Outcome>>);
 #[cfg(unix)]
 fn listener() -> std::io::Result<impl AsyncFnMut() -> Outcome> {
     use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let (mut interrupt, mut terminate) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+    );
     Ok(async move || {
         tokio::select! {
             _ = interrupt.recv() => Outcome::Interrupted,
@@ -30,8 +33,8 @@ fn listener() -> std::io::Result<impl AsyncFnMut() -> Outcome> {
 
 impl Signals {
     pub fn listen() -> Result<Self, Failure> {
-        let mut next =
-            listener().map_err(|error| Failure::unknown(format!("cannot listen for signals: {error}"), ""))?;
+        let mut next = listener()
+            .map_err(|error| Failure::unknown(format!("cannot listen for signals: {error}"), ""))?;
         let (sender, receiver) = watch::channel(None);
         tokio::task::spawn_local(async move {
             sender.send_replace(Some(next().await));
@@ -41,8 +44,14 @@ impl Signals {
     }
 
     pub fn check(&self) -> Result<(), Failure> {
-        let Some(outcome) = *self.0.borrow() else { return Ok(()) };
-        let message = if outcome == Outcome::Terminated { "stopped by SIGTERM" } else { "interrupted" };
+        let Some(outcome) = *self.0.borrow() else {
+            return Ok(());
+        };
+        let message = if outcome == Outcome::Terminated {
+            "stopped by SIGTERM"
+        } else {
+            "interrupted"
+        };
         Err(Failure::new(
             outcome,
             message,

@@ -113,9 +113,14 @@ impl<'a> Turn<'a> {
         };
         let (state, mut findings, halt) = match end {
             End::Done(state) => (Ok(state), Vec::new(), None),
-            End::Stop(findings) => {
-                (Err(findings.first().map(|finding| finding.message.clone()).unwrap_or_default()), findings, None)
-            }
+            End::Stop(findings) => (
+                Err(findings
+                    .first()
+                    .map(|finding| finding.message.clone())
+                    .unwrap_or_default()),
+                findings,
+                None,
+            ),
             End::Halt(failure) => (Err(failure.message.clone()), Vec::new(), Some(failure)),
         };
         match &state {
@@ -127,27 +132,61 @@ impl<'a> Turn<'a> {
         }
         let (name, succeeded) = (self.node.name.clone(), state.is_ok());
         let message = state.map_or_else(|why| why, String::from);
-        self.context.events.emit(Some(&name), Happening::Ended { success: succeeded, message: message.clone() });
+        self.context.events.emit(
+            Some(&name),
+            Happening::Ended {
+                success: succeeded,
+                message: message.clone(),
+            },
+        );
         findings.append(&mut self.notes);
-        let fetched = timeout(Duration::from_secs(3), self.context.mirror.fetch_node(&name)).await;
+        let fetched = timeout(
+            Duration::from_secs(3),
+            self.context.mirror.fetch_node(&name),
+        )
+        .await;
         self.announcements.join_all().await;
         let node = fetched.ok().and_then(Result::ok).unwrap_or(Some(self.node));
-        let mut report =
-            node.as_ref().map_or_else(|| NodeReport { name: name.clone(), ..NodeReport::default() }, NodeReport::from);
-        (report.inspected, report.state) =
-            (self.link.inspected, Some(if succeeded { message } else { "stopped".into() }));
-        Ending { report, succeeded, findings: findings.into_iter().map(|finding| finding.on(&name)).collect(), halt }
+        let mut report = node.as_ref().map_or_else(
+            || NodeReport {
+                name: name.clone(),
+                ..NodeReport::default()
+            },
+            NodeReport::from,
+        );
+        (report.inspected, report.state) = (
+            self.link.inspected,
+            Some(if succeeded { message } else { "stopped".into() }),
+        );
+        Ending {
+            report,
+            succeeded,
+            findings: findings
+                .into_iter()
+                .map(|finding| finding.on(&name))
+                .collect(),
+            halt,
+        }
     }
 
     /// Runs `judge` on the node as it is now. None if the Node is gone, or is another object of that name.
-    pub(super) fn with_scene<T>(&mut self, judge: impl FnOnce(&Scene, &mut Recent) -> T) -> Option<T> {
+    pub(super) fn with_scene<T>(
+        &mut self,
+        judge: impl FnOnce(&Scene, &mut Recent) -> T,
+    ) -> Option<T> {
         self.recent.looked = self.link.looked;
         self.context.mirror.read(|cluster| {
-            let node = cluster.nodes.get(&self.node.name).filter(|node| node.uid == self.node.uid)?;
+            let node = cluster
+                .nodes
+                .get(&self.node.name)
+                .filter(|node| node.uid == self.node.uid)?;
             if node.resource_version != self.node.resource_version {
                 self.node = node.clone();
             }
-            Some(judge(&Scene::new(cluster, node, &self.link.sight, Timestamp::now()), &mut self.recent))
+            Some(judge(
+                &Scene::new(cluster, node, &self.link.sight, Timestamp::now()),
+                &mut self.recent,
+            ))
         })
     }
 
@@ -157,13 +196,24 @@ impl<'a> Turn<'a> {
         let doubt = match context.standing() {
             Standing::Lost => return Err(Lock::loss()),
             Standing::InDoubt => Some("the Lease to be renewed".to_owned()),
-            Standing::Held => context.mirror.trouble().map(|why| format!("the API server ({why})")),
+            Standing::Held => context
+                .mirror
+                .trouble()
+                .map(|why| format!("the API server ({why})")),
         };
         let changes = context.mirror.changes();
         let decision = match doubt {
             Some(why) => {
-                let limit = context.plan.spec.timeouts.confirm.max(Duration::from_mins(2));
-                Some(Decision::wait(self.phase.unwrap_or(Phase::Inspect), Wait::new(Clock::Trouble, limit, why)))
+                let limit = context
+                    .plan
+                    .spec
+                    .timeouts
+                    .confirm
+                    .max(Duration::from_mins(2));
+                Some(Decision::wait(
+                    self.phase.unwrap_or(Phase::Inspect),
+                    Wait::new(Clock::Trouble, limit, why),
+                ))
             }
             None => self.with_scene(|scene, recent| {
                 recent.observe(scene);
@@ -171,30 +221,64 @@ impl<'a> Turn<'a> {
             }),
         };
         self.recent.current = false;
-        let Some(Decision { phase, actions, then }) = decision else { return Ok(Some(End::Stop(vec![self.gone()]))) };
+        let Some(Decision {
+            phase,
+            actions,
+            then,
+        }) = decision
+        else {
+            return Ok(Some(End::Stop(vec![self.gone()])));
+        };
         // The node is inspected again around each `prepare` step, which is no news.
-        let phase = if phase == Phase::Inspect && self.phase == Some(Phase::Prepare) { Phase::Prepare } else { phase };
+        let phase = if phase == Phase::Inspect && self.phase == Some(Phase::Prepare) {
+            Phase::Prepare
+        } else {
+            phase
+        };
         if self.phase.is_none() && matches!(phase, Phase::Prepare | Phase::Cordon) {
-            context.events.emit(Some(&self.node.name), Happening::Entered(Phase::Inspect));
+            context
+                .events
+                .emit(Some(&self.node.name), Happening::Entered(Phase::Inspect));
         }
         if self.phase.replace(phase) != Some(phase) {
-            context.events.emit(Some(&self.node.name), Happening::Entered(phase));
+            context
+                .events
+                .emit(Some(&self.node.name), Happening::Entered(phase));
             self.idle_looks = 0;
         }
-        let wait = if let Then::Wait(wait) = &then { Some(wait) } else { None };
+        let wait = if let Then::Wait(wait) = &then {
+            Some(wait)
+        } else {
+            None
+        };
         let used = self.clocks.switch(wait.map(|wait| wait.clock));
         let overall = self
             .deadline
             .filter(|&(deadline, _)| Instant::now() >= deadline && phase < Phase::Release)
             .map(|(_, limit)| limit);
         let expired = wait.and_then(|wait| {
-            if used >= wait.limit { Some(wait.limit) } else { overall.filter(|_| wait.clock != Clock::Evidence) }
+            if used >= wait.limit {
+                Some(wait.limit)
+            } else {
+                overall.filter(|_| wait.clock != Clock::Evidence)
+            }
         });
         let acted = !actions.is_empty();
         // Anchors and mends are still worth doing when time is up.
-        let evicts =
-            |action: &Action| matches!(action, Action::Evict(_) | Action::Create(OwnPod { role: Role::Hold, .. }));
-        for action in actions.into_iter().filter(|action| expired.is_none() || !evicts(action)) {
+        let evicts = |action: &Action| {
+            matches!(
+                action,
+                Action::Evict(_)
+                    | Action::Create(OwnPod {
+                        role: Role::Hold,
+                        ..
+                    })
+            )
+        };
+        for action in actions
+            .into_iter()
+            .filter(|action| expired.is_none() || !evicts(action))
+        {
             match self.attempt(action).await? {
                 Attempt::Succeeded => {}
                 Attempt::DecideAgain => return Ok(None),
@@ -211,11 +295,14 @@ impl<'a> Turn<'a> {
             (Then::Wait(wait), Some(limit)) => return self.give_up(*wait, limit).await,
             (Then::Wait(wait), None) => {
                 // An old look beside a newer API makes for odd reasons, and the next look is near.
-                let is_outdated =
-                    matches!(wait.clock, Clock::Unmount) && wait.watch_host && !self.link.has_just_looked();
+                let is_outdated = matches!(wait.clock, Clock::Unmount)
+                    && wait.watch_host
+                    && !self.link.has_just_looked();
                 let is_hiccup = wait.clock == Clock::Trouble && used < Duration::from_millis(500);
                 if !wait.reason.is_empty() && !is_outdated && !is_hiccup {
-                    context.events.emit(Some(&self.node.name), Happening::Waiting(wait.reason));
+                    context
+                        .events
+                        .emit(Some(&self.node.name), Happening::Waiting(wait.reason));
                 }
                 if !acted {
                     self.pause(wait.watch_host, changes).await?;
@@ -240,18 +327,33 @@ impl<'a> Turn<'a> {
             Err(Setback::Outdated) => (None, Duration::from_millis(20)),
             Err(Setback::Trouble(why)) => (Some(why), Duration::from_secs(1)),
         };
-        let since = self.failing.iter().find(|(failing, _)| *failing == kind).map(|&(_, since)| since);
-        let limit = self.context.plan.spec.timeouts.unmount.max(Duration::from_secs(20));
+        let since = self
+            .failing
+            .iter()
+            .find(|(failing, _)| *failing == kind)
+            .map(|&(_, since)| since);
+        let limit = self
+            .context
+            .plan
+            .spec
+            .timeouts
+            .unmount
+            .max(Duration::from_secs(20));
         match since {
             None => self.failing.push((kind, Instant::now())),
             Some(since) if since.elapsed() >= limit => {
                 let why = why.unwrap_or("what it was decided on keeps changing".into());
-                return Ok(Attempt::Ended(vec![timed_out(limit, &format!("an action to succeed: {why}"))]));
+                return Ok(Attempt::Ended(vec![timed_out(
+                    limit,
+                    &format!("an action to succeed: {why}"),
+                )]));
             }
             Some(_) => {}
         }
         if let Some(why) = why {
-            self.context.events.emit(Some(&self.node.name), Happening::Waiting(why));
+            self.context
+                .events
+                .emit(Some(&self.node.name), Happening::Waiting(why));
         }
         self.context.signals.unless_stopped(sleep(pause)).await?;
         Ok(Attempt::DecideAgain)
@@ -261,9 +363,15 @@ impl<'a> Turn<'a> {
     async fn pause(&mut self, watch_host: bool, changes: u64) -> Result<(), Failure> {
         let blind = self.link.sight.host().is_none();
         // A host that is slow to read is a busy one, and is asked less often.
-        let interval = Duration::from_millis(if blind { 500 } else { (50 + 50 * u64::from(self.idle_looks)).min(700) });
+        let interval = Duration::from_millis(if blind {
+            500
+        } else {
+            (50 + 50 * u64::from(self.idle_looks)).min(700)
+        });
         let interval = interval.max((self.link.look_took * 2).min(Duration::from_secs(1)));
-        let since_look = self.link.looked.map_or(SignedDuration::MAX, |looked| Timestamp::now().duration_since(looked));
+        let since_look = self.link.looked.map_or(SignedDuration::MAX, |looked| {
+            Timestamp::now().duration_since(looked)
+        });
         let until_look = interval.saturating_sub(since_look.unsigned_abs());
         if watch_host && until_look.is_zero() {
             self.idle_looks += 1;
@@ -271,7 +379,11 @@ impl<'a> Turn<'a> {
         }
         let woken = async {
             let _ = timeout(
-                if watch_host { until_look } else { Duration::from_millis(500) },
+                if watch_host {
+                    until_look
+                } else {
+                    Duration::from_millis(500)
+                },
                 self.context.mirror.changed_since(changes),
             )
             .await;
@@ -291,21 +403,32 @@ impl<'a> Turn<'a> {
             }
         }
         if wait.clock != Clock::Inspect {
-            findings
-                .push(timed_out(limit, if wait.reason.is_empty() { "the node to hold still" } else { &wait.reason }));
+            findings.push(timed_out(
+                limit,
+                if wait.reason.is_empty() {
+                    "the node to hold still"
+                } else {
+                    &wait.reason
+                },
+            ));
         }
         Ok(Some(End::Stop(findings)))
     }
 
     fn gone(&self) -> Finding {
-        let what =
-            if self.context.mirror.node(&self.node.name).is_some() { "deleted and made anew" } else { "deleted" };
+        let what = if self.context.mirror.node(&self.node.name).is_some() {
+            "deleted and made anew"
+        } else {
+            "deleted"
+        };
         Finding::blocker(
             Rule::NodeGone,
             format!("the Node was {what} during its turn, and with it the cordon and the record"),
         )
         .about(self.node.object())
-        .remedy("If the machine is still there, check it with unmoor scan. Then run the command again.")
+        .remedy(
+            "If the machine is still there, check it with unmoor scan. Then run the command again.",
+        )
     }
 }
 

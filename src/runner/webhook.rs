@@ -7,13 +7,22 @@ use crate::model::text::printable;
 use crate::plan::Webhook;
 
 /// `event` is `started`, `node-done`, `node-failed` or `finished`.
-pub async fn notify(webhook: &Webhook, plan: &str, event: &str, node: Option<&str>, text: &str) -> Result<(), String> {
+pub async fn notify(
+    webhook: &Webhook,
+    plan: &str,
+    event: &str,
+    node: Option<&str>,
+    text: &str,
+) -> Result<(), String> {
     let url = match (&webhook.url, &webhook.url_env) {
         (Some(url), _) => url.clone(),
         (None, Some(variable)) => http::secret(variable)?,
         (None, None) => return Err("the webhook has no URL".to_owned()),
     };
-    let subject = node.filter(|node| !text.contains(node)).map(|node| format!("{node}: ")).unwrap_or_default();
+    let subject = node
+        .filter(|node| !text.contains(node))
+        .map(|node| format!("{node}: "))
+        .unwrap_or_default();
     let body = json!({
         "apiVersion": crate::model::API_VERSION,
         "kind": "Notification",
@@ -24,8 +33,12 @@ pub async fn notify(webhook: &Webhook, plan: &str, event: &str, node: Option<&st
         "message": text,
         "text": chat_text(&format!("unmoor {plan}: {subject}{text}")),
     });
-    let post =
-        move |agent: &ureq::Agent, url: &str| agent.post(url).content_type("application/json").send(body.to_string());
+    let post = move |agent: &ureq::Agent, url: &str| {
+        agent
+            .post(url)
+            .content_type("application/json")
+            .send(body.to_string())
+    };
     // The reply's body is left out, since a server may repeat the path in it.
     match http::request(url, post).await?.status {
         status if status.is_success() => Ok(()),
@@ -35,7 +48,10 @@ pub async fn notify(webhook: &Webhook, plan: &str, event: &str, node: Option<&st
 
 /// Slack reads `<...>` as a link or a mention.
 fn chat_text(text: &str) -> String {
-    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    printable(text)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
 }
 
 #[cfg(test)]
@@ -46,8 +62,18 @@ mod tests {
     use super::*;
 
     async fn send(url: String) -> Result<(), String> {
-        let webhook = Webhook { url: Some(url), url_env: None };
-        notify(&webhook, "hop", "node-failed", Some("n1"), "<!channel> a & b\n").await
+        let webhook = Webhook {
+            url: Some(url),
+            url_env: None,
+        };
+        notify(
+            &webhook,
+            "hop",
+            "node-failed",
+            Some("n1"),
+            "<!channel> a & b\n",
+        )
+        .await
     }
 
     #[tokio::test]
@@ -56,10 +82,20 @@ mod tests {
         assert_eq!(send(format!("{url}/hook?key=1")).await, Ok(()));
         let request = server.join().unwrap();
         let (head, body) = request.split_once("\r\n\r\n").unwrap();
-        assert!(head.starts_with("POST /hook?key=1 ") && head.contains("content-type: application/json"), "{head}");
+        assert!(
+            head.starts_with("POST /hook?key=1 ")
+                && head.contains("content-type: application/json"),
+            "{head}"
+        );
         let body: Value = serde_json::from_str(body).unwrap();
-        assert_eq!(body["text"], "unmoor hop: n1: &lt;!channel&gt; a &amp; b\\n");
-        assert_eq!([&body["plan"], &body["event"], &body["node"]], ["hop", "node-failed", "n1"]);
+        assert_eq!(
+            body["text"],
+            "unmoor hop: n1: &lt;!channel&gt; a &amp; b\\n"
+        );
+        assert_eq!(
+            [&body["plan"], &body["event"], &body["node"]],
+            ["hop", "node-failed", "n1"]
+        );
     }
 
     #[tokio::test]
@@ -72,14 +108,25 @@ mod tests {
             ("file://".to_owned(), "not a valid"),
         ] {
             let error = send(format!("{base}/SECRET")).await.unwrap_err();
-            assert!(error.contains(cause) && !error.contains("SECRET") && !error.contains("127.0.0.1"), "{error}");
+            assert!(
+                error.contains(cause) && !error.contains("SECRET") && !error.contains("127.0.0.1"),
+                "{error}"
+            );
         }
     }
 
     #[tokio::test]
     async fn an_unset_variable_is_named() {
-        let webhook = Webhook { url: None, url_env: Some("UNMOOR_TEST_UNSET".into()) };
-        let error = notify(&webhook, "hop", "started", None, "").await.unwrap_err();
-        assert_eq!(error, "the environment variable UNMOOR_TEST_UNSET is not set");
+        let webhook = Webhook {
+            url: None,
+            url_env: Some("UNMOOR_TEST_UNSET".into()),
+        };
+        let error = notify(&webhook, "hop", "started", None, "")
+            .await
+            .unwrap_err();
+        assert_eq!(
+            error,
+            "the environment variable UNMOOR_TEST_UNSET is not set"
+        );
     }
 }

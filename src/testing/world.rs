@@ -4,7 +4,9 @@ use jiff::Timestamp;
 
 use crate::model::cluster::Cluster;
 use crate::model::finding::Finding;
-use crate::model::host::{Device, Host, HostPath, Kubelet, Mount, MountTable, Process, Sight, VolumeData};
+use crate::model::host::{
+    Device, Host, HostPath, Kubelet, Mount, MountTable, Process, Sight, VolumeData,
+};
 use crate::model::node::{CsiNode, Node, Toleration};
 use crate::model::pod::{Owner, Pod, PodPhase};
 use crate::model::selector::{Labels, Selector};
@@ -28,11 +30,20 @@ pub struct World {
 }
 
 pub fn mount(device: Device, point: &str) -> Mount {
-    Mount { device, root: "/".into(), point: point.into(), file_system: "ext4".into(), propagated: true }
+    Mount {
+        device,
+        root: "/".into(),
+        point: point.into(),
+        file_system: "ext4".into(),
+        propagated: true,
+    }
 }
 
 pub fn staging_path(volume: &str) -> String {
-    format!("{ROOT}/plugins/kubernetes.io/csi/{DRIVER}/{}/globalmount", digest(volume))
+    format!(
+        "{ROOT}/plugins/kubernetes.io/csi/{DRIVER}/{}/globalmount",
+        digest(volume)
+    )
 }
 
 pub fn legacy_path(volume: &str) -> String {
@@ -49,8 +60,10 @@ pub fn device_of(volume: &str) -> Device {
 
 /// "blocker mount-busy", in order and without repeats.
 pub fn verdicts(findings: impl IntoIterator<Item = Finding>) -> Vec<String> {
-    let mut verdicts: Vec<String> =
-        findings.into_iter().map(|finding| format!("{} {}", finding.severity.name(), finding.rule)).collect();
+    let mut verdicts: Vec<String> = findings
+        .into_iter()
+        .map(|finding| format!("{} {}", finding.severity.name(), finding.rule))
+        .collect();
     verdicts.sort();
     verdicts.dedup();
     verdicts
@@ -60,7 +73,10 @@ impl World {
     /// An empty, healthy node beside a second one.
     pub fn new(kubelet: &str) -> Self {
         let now = Timestamp::from_second(1_800_000_000).unwrap();
-        let mut cluster = Cluster { server: Version::v1(24, 3), ..Cluster::default() };
+        let mut cluster = Cluster {
+            server: Version::v1(24, 3),
+            ..Cluster::default()
+        };
         for name in [NODE, "n2"] {
             let node = Node {
                 name: name.into(),
@@ -73,22 +89,39 @@ impl World {
                 ..Node::default()
             };
             cluster.nodes.insert(name.into(), node);
-            cluster
-                .csi_nodes
-                .insert(name.into(), CsiNode { drivers: vec![DRIVER.into()], migrated_plugins: Vec::new() });
+            cluster.csi_nodes.insert(
+                name.into(),
+                CsiNode {
+                    drivers: vec![DRIVER.into()],
+                    migrated_plugins: Vec::new(),
+                },
+            );
         }
         let host = Host {
             hostname: NODE.into(),
             boot_id: "boot".into(),
             now,
             mount_max: 100_000,
-            kubelet: Some(Kubelet { pid: 2, gates: Some(Default::default()), ..Kubelet::default() }),
+            kubelet: Some(Kubelet {
+                pid: 2,
+                gates: Some(Default::default()),
+                ..Kubelet::default()
+            }),
             root: ROOT.into(),
-            table: MountTable { namespace: 1, pid: Some(1), mounts: vec![mount(HOST_DISK, "/")] },
+            table: MountTable {
+                namespace: 1,
+                pid: Some(1),
+                mounts: vec![mount(HOST_DISK, "/")],
+            },
             steady: true,
             ..Host::default()
         };
-        Self { cluster, host, now, serial: 100 }
+        Self {
+            cluster,
+            host,
+            now,
+            serial: 100,
+        }
     }
 
     pub fn node(&mut self) -> &mut Node {
@@ -112,27 +145,55 @@ impl World {
     /// A process with a mount namespace of its own that has these mounts.
     pub fn process(&mut self, pod: Option<&str>, mounts: Vec<Mount>) -> u32 {
         self.serial += 1;
-        self.host.processes.insert(self.serial, Process { name: "app".into(), pod: pod.map(String::from) });
-        self.host.other_tables.push(MountTable { namespace: self.serial.into(), pid: Some(self.serial), mounts });
+        self.host.processes.insert(
+            self.serial,
+            Process {
+                name: "app".into(),
+                pod: pod.map(String::from),
+            },
+        );
+        self.host.other_tables.push(MountTable {
+            namespace: self.serial.into(),
+            pid: Some(self.serial),
+            mounts,
+        });
         self.serial
     }
 
     pub fn runs(&self, uid: &str) -> bool {
-        self.host.processes.values().any(|process| process.pod.as_deref() == Some(uid))
+        self.host
+            .processes
+            .values()
+            .any(|process| process.pod.as_deref() == Some(uid))
     }
 
     pub fn stop_processes(&mut self, uid: &str) {
         let host = &mut self.host;
-        host.processes.retain(|_, process| process.pod.as_deref() != Some(uid));
-        host.other_tables.retain(|table| table.pid.is_none_or(|pid| host.processes.contains_key(&pid)));
+        host.processes
+            .retain(|_, process| process.pod.as_deref() != Some(uid));
+        host.other_tables.retain(|table| {
+            table
+                .pid
+                .is_none_or(|pid| host.processes.contains_key(&pid))
+        });
     }
 
     pub fn workload(&mut self, kind: &str, name: &str, volume: Option<&str>) -> Workload {
         let labels = Labels::from([("app".into(), name.into())]);
-        let volumes = volume.map(|claim| PodVolume { name: "data".into(), kind: VolumeKind::Claim(claim.into()) });
-        let mut template = Template { labels, volumes: volumes.into_iter().collect(), ..Template::default() };
+        let volumes = volume.map(|claim| PodVolume {
+            name: "data".into(),
+            kind: VolumeKind::Claim(claim.into()),
+        });
+        let mut template = Template {
+            labels,
+            volumes: volumes.into_iter().collect(),
+            ..Template::default()
+        };
         if kind == "DaemonSet" {
-            template.placement.tolerations.push(Toleration { operator: "Exists".into(), ..Toleration::default() });
+            template.placement.tolerations.push(Toleration {
+                operator: "Exists".into(),
+                ..Toleration::default()
+            });
         }
         let (kind, name, uid) = (kind.to_owned(), name.to_owned(), format!("uid-{name}"));
         let workload = Workload {
@@ -144,13 +205,25 @@ impl World {
             template,
             desired: 1,
         };
-        self.cluster.workloads.insert(&workload.kind, &workload.uid, workload.clone());
+        self.cluster
+            .workloads
+            .insert(&workload.kind, &workload.uid, workload.clone());
         if let Some(name) = volume {
-            let source = Source { field: "csi".into(), driver: DRIVER.into(), id: name.into() };
+            let source = Source {
+                field: "csi".into(),
+                driver: DRIVER.into(),
+                id: name.into(),
+            };
             let claim = Some(("default".to_owned(), name.to_owned()));
             self.cluster.volumes.insert(
                 name.into(),
-                PersistentVolume { name: name.into(), source, single_node: true, node_affinity: Vec::new(), claim },
+                PersistentVolume {
+                    name: name.into(),
+                    source,
+                    single_node: true,
+                    node_affinity: Vec::new(),
+                    claim,
+                },
             );
             self.cluster.claims.insert("default", name, name.into());
         }
@@ -160,8 +233,17 @@ impl World {
     /// A pod of the workload, bound to `node` and not started.
     pub fn bind(&mut self, workload: &Workload, node: &str) -> String {
         let uid = self.next_uid();
-        let Template { labels, placement, volumes, .. } = workload.template.clone();
-        let owner = Some(Owner { kind: workload.kind.clone(), name: workload.name.clone(), uid: workload.uid.clone() });
+        let Template {
+            labels,
+            placement,
+            volumes,
+            ..
+        } = workload.template.clone();
+        let owner = Some(Owner {
+            kind: workload.kind.clone(),
+            name: workload.name.clone(),
+            uid: workload.uid.clone(),
+        });
         let name = format!("{}-{}", workload.name, self.serial);
         let created = Some(self.now);
         self.cluster.put_pod(Pod {
@@ -181,13 +263,21 @@ impl World {
 
     /// Attaches, stages and publishes the pod's volumes as this node's kubelet would, and starts its container.
     pub fn start(&mut self, uid: &str) {
-        self.edit(uid, |pod| (pod.phase, pod.ready, pod.running) = (PodPhase::Running, true, true));
-        let claims = self.cluster.pods.get(NODE, uid).unwrap().volumes.clone().into_iter().filter_map(|volume| {
-            match volume.kind {
+        self.edit(uid, |pod| {
+            (pod.phase, pod.ready, pod.running) = (PodPhase::Running, true, true)
+        });
+        let claims = self
+            .cluster
+            .pods
+            .get(NODE, uid)
+            .unwrap()
+            .volumes
+            .clone()
+            .into_iter()
+            .filter_map(|volume| match volume.kind {
                 VolumeKind::Claim(claim) => Some(claim),
                 _ => None,
-            }
-        });
+            });
         let mut seen_inside = Vec::new();
         for volume in claims {
             let staging = if self.node().version() >= Some(Version::v1(24, 0)) {
@@ -200,9 +290,17 @@ impl World {
             self.cluster.attachments.insert(
                 NODE,
                 &volume,
-                Attachment { name: volume.clone(), node: NODE.into(), volume: volume.clone(), ..Attachment::default() },
+                Attachment {
+                    name: volume.clone(),
+                    node: NODE.into(),
+                    volume: volume.clone(),
+                    ..Attachment::default()
+                },
             );
-            seen_inside.push(Mount { propagated: false, ..mount(device_of(&volume), "/data") });
+            seen_inside.push(Mount {
+                propagated: false,
+                ..mount(device_of(&volume), "/data")
+            });
         }
         self.host.pod_uids.push(uid.into());
         self.process(Some(uid), seen_inside);
@@ -224,15 +322,24 @@ impl World {
             volume_handle: volume.into(),
             volume_lifecycle_mode: "Persistent".into(),
         };
-        self.host.volume_data.insert(HostPath::from(point).parent(), data);
+        self.host
+            .volume_data
+            .insert(HostPath::from(point).parent(), data);
     }
 
     pub fn is_mounted(&self, point: &str) -> bool {
-        self.host.table.mounts.iter().any(|mount| mount.point.as_str() == point)
+        self.host
+            .table
+            .mounts
+            .iter()
+            .any(|mount| mount.point.as_str() == point)
     }
 
     pub fn unmount(&mut self, point: &str) {
-        self.host.table.mounts.retain(|mount| mount.point.as_str() != point);
+        self.host
+            .table
+            .mounts
+            .retain(|mount| mount.point.as_str() != point);
     }
 
     pub fn edit(&mut self, uid: &str, change: impl FnOnce(&mut Pod)) {
@@ -244,7 +351,9 @@ impl World {
     /// The pod has been Terminating for an hour, and its container has stopped.
     pub fn strand(&mut self, uid: &str) {
         let long_ago = self.now - jiff::SignedDuration::from_hours(1);
-        self.edit(uid, |pod| (pod.deleted, pod.running) = (Some(long_ago), false));
+        self.edit(uid, |pod| {
+            (pod.deleted, pod.running) = (Some(long_ago), false)
+        });
         self.stop_processes(uid);
     }
 }

@@ -4,8 +4,17 @@ use crate::model::host::Mount;
 
 /// In-tree volume types that the attach/detach controller handles.
 pub fn in_tree_attaches(field: &str) -> bool {
-    ["awsElasticBlockStore", "gcePersistentDisk", "azureDisk", "cinder", "vsphereVolume", "rbd", "iscsi", "fc"]
-        .contains(&field)
+    [
+        "awsElasticBlockStore",
+        "gcePersistentDisk",
+        "azureDisk",
+        "cinder",
+        "vsphereVolume",
+        "rbd",
+        "iscsi",
+        "fc",
+    ]
+    .contains(&field)
 }
 
 /// Pods that serve other pods' volumes.
@@ -22,7 +31,12 @@ pub struct Backend {
 pub const BACKENDS: [Backend; 5] = [
     Backend {
         label: "app",
-        values: &["rook-ceph-osd", "rook-ceph-mon", "rook-ceph-mds", "rook-ceph-nfs"],
+        values: &[
+            "rook-ceph-osd",
+            "rook-ceph-mon",
+            "rook-ceph-mds",
+            "rook-ceph-nfs",
+        ],
         drivers: &["csi.ceph.com", "rbd", "cephfs"],
         helper: false,
     },
@@ -38,14 +52,26 @@ pub const BACKENDS: [Backend; 5] = [
         drivers: &["csi.juicefs.com"],
         helper: true,
     },
-    Backend { label: "s3.csi.aws.com/mountpoint-version", values: &[], drivers: &["s3.csi.aws.com"], helper: true },
-    Backend { label: "s3.csi.aws.com/volume-name", values: &[], drivers: &["s3.csi.aws.com"], helper: true },
+    Backend {
+        label: "s3.csi.aws.com/mountpoint-version",
+        values: &[],
+        drivers: &["s3.csi.aws.com"],
+        helper: true,
+    },
+    Backend {
+        label: "s3.csi.aws.com/volume-name",
+        values: &[],
+        drivers: &["s3.csi.aws.com"],
+        helper: true,
+    },
 ];
 
 /// Whether the operator that owns a closed budget opens it once a node is cordoned.
 pub fn budget_opens_on_cordon(name: &str, selected_labels: &[&str]) -> bool {
     name.starts_with("rook-ceph-osd")
-        || selected_labels.iter().any(|label| label.starts_with("longhorn.io/") || label.starts_with("cnpg.io/"))
+        || selected_labels
+            .iter()
+            .any(|label| label.starts_with("longhorn.io/") || label.starts_with("cnpg.io/"))
 }
 
 pub fn is_fuse(mount: &Mount) -> bool {
@@ -53,8 +79,20 @@ pub fn is_fuse(mount: &Mount) -> bool {
 }
 
 pub fn is_network(mount: &Mount) -> bool {
-    ["nfs", "nfs4", "ceph", "cifs", "smb3", "lustre", "beegfs", "gpfs", "wekafs", "fuse.glusterfs", "fuse.ceph-fuse"]
-        .contains(&mount.file_system.as_str())
+    [
+        "nfs",
+        "nfs4",
+        "ceph",
+        "cifs",
+        "smb3",
+        "lustre",
+        "beegfs",
+        "gpfs",
+        "wekafs",
+        "fuse.glusterfs",
+        "fuse.ceph-fuse",
+    ]
+    .contains(&mount.file_system.as_str())
 }
 
 /// A writable file system on a disk. Btrfs and ZFS show no device number of their own.

@@ -14,11 +14,23 @@ pub enum Bundle {
 
 impl Bundle {
     pub fn of(node: &Node) -> Option<Self> {
-        let version = node.kubelet.as_ref().map(ToString::to_string).unwrap_or_default();
-        [("+k3s", Self::K3s), ("+rke2", Self::Rke2), ("+k0s", Self::K0s)]
-            .into_iter()
-            .find_map(|(suffix, bundle)| version.contains(suffix).then_some(bundle))
-            .or_else(|| node.labels.contains_key("microk8s.io/cluster").then_some(Self::MicroK8s))
+        let version = node
+            .kubelet
+            .as_ref()
+            .map(ToString::to_string)
+            .unwrap_or_default();
+        [
+            ("+k3s", Self::K3s),
+            ("+rke2", Self::Rke2),
+            ("+k0s", Self::K0s),
+        ]
+        .into_iter()
+        .find_map(|(suffix, bundle)| version.contains(suffix).then_some(bundle))
+        .or_else(|| {
+            node.labels
+                .contains_key("microk8s.io/cluster")
+                .then_some(Self::MicroK8s)
+        })
     }
 }
 

@@ -21,7 +21,10 @@ const REMOVED: &[(u32, &str)] = &[
     ),
     (27, "container-runtime master-service-namespace"),
     (30, "azure-container-registry-config"),
-    (31, "iptables-drop-bit iptables-masquerade-bit keep-terminated-pod-volumes"),
+    (
+        31,
+        "iptables-drop-bit iptables-masquerade-bit keep-terminated-pod-volumes",
+    ),
     (34, "cloud-config register-schedulable"),
     (35, "pod-infra-container-image"),
     (
@@ -42,13 +45,17 @@ pub const CLOUD_PROVIDER_GATE: &str = "DisableCloudProviders";
 
 /// Every removed flag, with the first minor that refuses it.
 pub fn removed() -> impl Iterator<Item = (&'static str, u32)> {
-    REMOVED.iter().flat_map(|&(minor, names)| names.split(' ').map(move |name| (name, minor)))
+    REMOVED
+        .iter()
+        .flat_map(|&(minor, names)| names.split(' ').map(move |name| (name, minor)))
 }
 
 pub fn removed_in(flag: &str) -> Option<u32> {
     // The kubelet takes `--log_dir` for `--log-dir`.
     let flag = flag.replace('_', "-");
-    removed().find(|&(name, _)| name == flag).map(|(_, minor)| minor)
+    removed()
+        .find(|&(name, _)| name == flag)
+        .map(|(_, minor)| minor)
 }
 
 /// The first minor without this value of `--cloud-provider`.

@@ -90,7 +90,10 @@ const REMOVED: &[(u32, &str)] = &[
          JobPodFailurePolicy KubeProxyDrainingTerminatingNodes PDBUnhealthyPodEvictionPolicy \
          PersistentVolumeLastPhaseTransitionTime RemainingItemCount VolumeCapacityPriority WatchBookmark",
     ),
-    (34, "DevicePluginCDIDevices ElasticIndexedJob PodDisruptionConditions StatefulSetStartOrdinal"),
+    (
+        34,
+        "DevicePluginCDIDevices ElasticIndexedJob PodDisruptionConditions StatefulSetStartOrdinal",
+    ),
     (
         35,
         "ComponentSLIs SizeMemoryBackedVolumes StrictCostEnforcementForVAP StrictCostEnforcementForWebhooks \
@@ -112,11 +115,15 @@ const REMOVED: &[(u32, &str)] = &[
 
 /// Every removed gate, with the first minor that refuses it.
 pub fn removed() -> impl Iterator<Item = (&'static str, u32)> {
-    REMOVED.iter().flat_map(|&(minor, names)| names.split(' ').map(move |name| (name, minor)))
+    REMOVED
+        .iter()
+        .flat_map(|&(minor, names)| names.split(' ').map(move |name| (name, minor)))
 }
 
 pub fn removed_in(gate: &str) -> Option<u32> {
-    removed().find(|&(name, _)| name == gate).map(|(_, minor)| minor)
+    removed()
+        .find(|&(name, _)| name == gate)
+        .map(|(_, minor)| minor)
 }
 
 /// Reads the value of `--feature-gates`. The last setting of a gate wins; what Go would not parse is left out.
@@ -146,7 +153,10 @@ mod tests {
     #[test]
     fn each_gate_is_listed_once() {
         for (name, minor) in removed() {
-            assert!(!name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric()), "{name:?}");
+            assert!(
+                !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric()),
+                "{name:?}"
+            );
             assert_eq!(removed_in(name), Some(minor), "{name}");
         }
     }

@@ -47,7 +47,10 @@ pub static PLUGINS: [Plugin; 8] = [
         unregister_gate: "InTreePluginAWSUnregister",
         alpha: 14..17,
         beta: 17..25,
-        fate: Fate::Completed { default: 23, locked: 25 },
+        fate: Fate::Completed {
+            default: 23,
+            locked: 25,
+        },
     },
     Plugin {
         field: "azureDisk",
@@ -57,7 +60,10 @@ pub static PLUGINS: [Plugin; 8] = [
         unregister_gate: "InTreePluginAzureDiskUnregister",
         alpha: 15..19,
         beta: 19..24,
-        fate: Fate::Completed { default: 23, locked: 25 },
+        fate: Fate::Completed {
+            default: 23,
+            locked: 25,
+        },
     },
     Plugin {
         field: "azureFile",
@@ -67,7 +73,10 @@ pub static PLUGINS: [Plugin; 8] = [
         unregister_gate: "InTreePluginAzureFileUnregister",
         alpha: 15..21,
         beta: 21..26,
-        fate: Fate::Completed { default: 24, locked: 27 },
+        fate: Fate::Completed {
+            default: 24,
+            locked: 27,
+        },
     },
     Plugin {
         field: "cinder",
@@ -77,7 +86,10 @@ pub static PLUGINS: [Plugin; 8] = [
         unregister_gate: "InTreePluginOpenStackUnregister",
         alpha: 14..18,
         beta: 18..24,
-        fate: Fate::Completed { default: 21, locked: 24 },
+        fate: Fate::Completed {
+            default: 21,
+            locked: 24,
+        },
     },
     Plugin {
         field: "gcePersistentDisk",
@@ -87,7 +99,10 @@ pub static PLUGINS: [Plugin; 8] = [
         unregister_gate: "InTreePluginGCEUnregister",
         alpha: 14..17,
         beta: 17..25,
-        fate: Fate::Completed { default: 23, locked: 25 },
+        fate: Fate::Completed {
+            default: 23,
+            locked: 25,
+        },
     },
     Plugin {
         field: "portworxVolume",
@@ -97,7 +112,10 @@ pub static PLUGINS: [Plugin; 8] = [
         unregister_gate: "InTreePluginPortworxUnregister",
         alpha: 23..25,
         beta: 25..33,
-        fate: Fate::Completed { default: 31, locked: 33 },
+        fate: Fate::Completed {
+            default: 31,
+            locked: 33,
+        },
     },
     Plugin {
         field: "rbd",
@@ -117,7 +135,10 @@ pub static PLUGINS: [Plugin; 8] = [
         unregister_gate: "InTreePluginvSphereUnregister",
         alpha: 18..19,
         beta: 19..26,
-        fate: Fate::Completed { default: 25, locked: 27 },
+        fate: Fate::Completed {
+            default: 25,
+            locked: 27,
+        },
     },
 ];
 
@@ -131,7 +152,9 @@ pub fn by_name(name: &str) -> Option<&'static Plugin> {
 
 /// The plugin that a gate migrates, in any release's spelling.
 pub fn by_gate(gate: &str) -> Option<&'static Plugin> {
-    PLUGINS.iter().find(|plugin| plugin.gate == gate || (plugin.field == "rbd" && gate == RBD_GATE_IN_1_23))
+    PLUGINS
+        .iter()
+        .find(|plugin| plugin.gate == gate || (plugin.field == "rbd" && gate == RBD_GATE_IN_1_23))
 }
 
 /// Whether `gate` is a migration gate that this release refuses to have set to false.
@@ -145,18 +168,24 @@ pub fn is_locked_on(gate: &str, version: Version) -> bool {
 impl Plugin {
     /// Its gate, as this release spells it.
     pub fn gate(&self, version: Version) -> &'static str {
-        if self.field == "rbd" && version.minor == 23 { RBD_GATE_IN_1_23 } else { self.gate }
+        if self.field == "rbd" && version.minor == 23 {
+            RBD_GATE_IN_1_23
+        } else {
+            self.gate
+        }
     }
 
     /// Whether some choice of gates makes this release migrate the plugin.
     pub fn can_migrate(&self, version: Version) -> bool {
-        reaches(version, self.alpha.start) && !matches!(self.fate, Fate::Withdrawn(minor) if reaches(version, minor))
+        reaches(version, self.alpha.start)
+            && !matches!(self.fate, Fate::Withdrawn(minor) if reaches(version, minor))
     }
 
     /// Whether this release migrates the plugin whatever the gates say.
     pub fn is_locked(&self, version: Version) -> bool {
         // vSphere's gate was locked in 1.26.0, and unlocked again in a patch release.
-        let briefly = self.field == "vsphereVolume" && (Version::v1(26, 0)..=Version::v1(26, 3)).contains(&version);
+        let briefly = self.field == "vsphereVolume"
+            && (Version::v1(26, 0)..=Version::v1(26, 3)).contains(&version);
         briefly || matches!(self.fate, Fate::Completed { locked, .. } if reaches(version, locked))
     }
 
@@ -164,12 +193,18 @@ impl Plugin {
     pub fn is_migrated(&self, version: Version, gates: &BTreeMap<String, bool>) -> bool {
         let explicit = |gate: &str| gates.get(gate).copied();
         let umbrella = reaches(version, UMBRELLA_LOCKED)
-            || explicit(UMBRELLA_GATE).or_else(|| explicit("AllBeta")).unwrap_or(true);
+            || explicit(UMBRELLA_GATE)
+                .or_else(|| explicit("AllBeta"))
+                .unwrap_or(true);
         let by_stage = [(&self.alpha, "AllAlpha"), (&self.beta, "AllBeta")]
             .into_iter()
             .find_map(|(minors, gate)| explicit(gate).filter(|_| minors.contains(&version.minor)));
-        let by_default = matches!(self.fate, Fate::Completed { default, .. } if reaches(version, default));
-        let own = self.is_locked(version) || explicit(self.gate(version)).or(by_stage).unwrap_or(by_default);
+        let by_default =
+            matches!(self.fate, Fate::Completed { default, .. } if reaches(version, default));
+        let own = self.is_locked(version)
+            || explicit(self.gate(version))
+                .or(by_stage)
+                .unwrap_or(by_default);
         self.can_migrate(version) && umbrella && own
     }
 }
@@ -184,13 +219,34 @@ mod tests {
         for (minor, fields) in [
             (20, ""),
             (22, "cinder"),
-            (23, "awsElasticBlockStore azureDisk cinder gcePersistentDisk"),
-            (24, "awsElasticBlockStore azureDisk azureFile cinder gcePersistentDisk"),
-            (30, "awsElasticBlockStore azureDisk azureFile cinder gcePersistentDisk vsphereVolume"),
-            (31, "awsElasticBlockStore azureDisk azureFile cinder gcePersistentDisk portworxVolume vsphereVolume"),
+            (
+                23,
+                "awsElasticBlockStore azureDisk cinder gcePersistentDisk",
+            ),
+            (
+                24,
+                "awsElasticBlockStore azureDisk azureFile cinder gcePersistentDisk",
+            ),
+            (
+                30,
+                "awsElasticBlockStore azureDisk azureFile cinder gcePersistentDisk vsphereVolume",
+            ),
+            (
+                31,
+                "awsElasticBlockStore azureDisk azureFile cinder gcePersistentDisk portworxVolume vsphereVolume",
+            ),
         ] {
-            let migrated = PLUGINS.iter().filter(|plugin| plugin.is_migrated(Version::v1(minor, 0), &BTreeMap::new()));
-            assert_eq!(migrated.map(|plugin| plugin.field).collect::<Vec<_>>().join(" "), fields, "1.{minor}");
+            let migrated = PLUGINS
+                .iter()
+                .filter(|plugin| plugin.is_migrated(Version::v1(minor, 0), &BTreeMap::new()));
+            assert_eq!(
+                migrated
+                    .map(|plugin| plugin.field)
+                    .collect::<Vec<_>>()
+                    .join(" "),
+                fields,
+                "1.{minor}"
+            );
         }
     }
 
@@ -202,18 +258,47 @@ mod tests {
             ("rbd", "1.23.6", "CSIMigrationRBD=true", false),
             ("rbd", "1.24.3", "csiMigrationRBD=true", false),
             ("rbd", "1.24.3", "CSIMigrationRBD=true", true),
-            ("rbd", "1.24.3", "CSIMigrationRBD=true,CSIMigration=false", false),
+            (
+                "rbd",
+                "1.24.3",
+                "CSIMigrationRBD=true,CSIMigration=false",
+                false,
+            ),
             ("rbd", "1.24.3", "AllAlpha=true", true),
-            ("rbd", "1.24.3", "AllAlpha=true,CSIMigrationRBD=false", false),
+            (
+                "rbd",
+                "1.24.3",
+                "AllAlpha=true,CSIMigrationRBD=false",
+                false,
+            ),
             ("rbd", "1.31.0", "CSIMigrationRBD=true", false),
-            ("awsElasticBlockStore", "1.24.3", "CSIMigrationAWS=false", false),
+            (
+                "awsElasticBlockStore",
+                "1.24.3",
+                "CSIMigrationAWS=false",
+                false,
+            ),
             ("awsElasticBlockStore", "1.24.3", "AllBeta=false", false),
-            ("awsElasticBlockStore", "1.25.0", "CSIMigrationAWS=false,CSIMigration=false", true),
+            (
+                "awsElasticBlockStore",
+                "1.25.0",
+                "CSIMigrationAWS=false,CSIMigration=false",
+                true,
+            ),
             ("vsphereVolume", "1.26.3", "CSIMigrationvSphere=false", true),
-            ("vsphereVolume", "1.26.5", "CSIMigrationvSphere=false", false),
+            (
+                "vsphereVolume",
+                "1.26.5",
+                "CSIMigrationvSphere=false",
+                false,
+            ),
         ] {
             let plugin = by_field(field).unwrap();
-            assert_eq!(plugin.is_migrated(version.parse().unwrap(), &parse(gates)), migrated, "{version} {gates}");
+            assert_eq!(
+                plugin.is_migrated(version.parse().unwrap(), &parse(gates)),
+                migrated,
+                "{version} {gates}"
+            );
         }
     }
 }

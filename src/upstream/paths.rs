@@ -8,8 +8,15 @@ use crate::model::text::digest;
 use crate::model::volume::Source;
 
 /// Plugins whose volumes hold no data of their own.
-const UNCOUNTED_PLUGINS: [&str; 7] =
-    ["secret", "configmap", "projected", "downward-api", "empty-dir", "git-repo", "host-path"];
+const UNCOUNTED_PLUGINS: [&str; 7] = [
+    "secret",
+    "configmap",
+    "projected",
+    "downward-api",
+    "empty-dir",
+    "git-repo",
+    "host-path",
+];
 
 /// What a path is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +64,9 @@ impl<'a> Place<'a> {
 
     pub fn plugin(self) -> Option<&'a str> {
         match self {
-            Self::Pod { plugin, .. } | Self::Block { plugin, .. } | Self::Global { plugin, .. } => Some(plugin),
+            Self::Pod { plugin, .. } | Self::Block { plugin, .. } | Self::Global { plugin, .. } => {
+                Some(plugin)
+            }
             Self::LegacyStaging { .. } | Self::Staging { .. } => Some("csi"),
             Self::SubPath { .. } => None,
         }
@@ -65,7 +74,8 @@ impl<'a> Place<'a> {
 
     /// Secrets, ConfigMaps, emptyDirs and the like.
     pub fn is_uncounted(self) -> bool {
-        self.plugin().is_some_and(|plugin| UNCOUNTED_PLUGINS.contains(&plugin))
+        self.plugin()
+            .is_some_and(|plugin| UNCOUNTED_PLUGINS.contains(&plugin))
     }
 }
 
@@ -87,18 +97,33 @@ pub fn locate(path: &str) -> Option<Located<'_>> {
         return None;
     }
     let parts: Vec<&str> = path.split('/').collect();
-    let offset = |index: usize| parts[..index].iter().map(|part| part.len() + 1).sum::<usize>();
+    let offset = |index: usize| {
+        parts[..index]
+            .iter()
+            .map(|part| part.len() + 1)
+            .sum::<usize>()
+    };
     (1..parts.len()).find_map(|at| {
         let (parent, rest) = (parts[at - 1], &parts[at..]);
         let (place, length) = in_pod(parent, rest).or_else(|| in_plugins(parent, rest))?;
         let (start, end) = (offset(at), offset(at + length) - 1);
-        let root = matches!(parent, "pods" | "plugins").then(|| &path[..offset(at - 1).saturating_sub(1)]);
-        Some(Located { place, root, suffix: &path[start..], key: &path[start..end], end })
+        let root =
+            matches!(parent, "pods" | "plugins").then(|| &path[..offset(at - 1).saturating_sub(1)]);
+        Some(Located {
+            place,
+            root,
+            suffix: &path[start..],
+            key: &path[start..end],
+            end,
+        })
     })
 }
 
 fn looks_like_uid(text: &str) -> bool {
-    (32..=36).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
+    (32..=36).contains(&text.len())
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
 }
 
 /// The place, and how many components name it.
@@ -108,29 +133,85 @@ fn in_pod<'a>(parent: &str, parts: &[&'a str]) -> Option<(Place<'a>, usize)> {
     }
     let short = |plugin: &'a str| plugin.strip_prefix("kubernetes.io~").unwrap_or(plugin);
     match *parts {
-        [uid, "volumes", plugin, name, ..] if plugin.contains('~') => {
-            Some((Place::Pod { uid, plugin: short(plugin), name }, 4))
-        }
-        [uid, "volumeDevices", plugin, volume, ..] if plugin.contains('~') => {
-            Some((Place::Block { plugin: short(plugin), volume, uid: Some(uid) }, 4))
-        }
+        [uid, "volumes", plugin, name, ..] if plugin.contains('~') => Some((
+            Place::Pod {
+                uid,
+                plugin: short(plugin),
+                name,
+            },
+            4,
+        )),
+        [uid, "volumeDevices", plugin, volume, ..] if plugin.contains('~') => Some((
+            Place::Block {
+                plugin: short(plugin),
+                volume,
+                uid: Some(uid),
+            },
+            4,
+        )),
         [uid, "volume-subpaths", name, ..] => Some((Place::SubPath { uid, name }, 3)),
         _ => None,
     }
 }
 
 fn in_plugins<'a>(parent: &str, parts: &[&'a str]) -> Option<(Place<'a>, usize)> {
-    let block = |plugin, volume, uid, length| Some((Place::Block { plugin, volume, uid }, length));
+    let block = |plugin, volume, uid, length| {
+        Some((
+            Place::Block {
+                plugin,
+                volume,
+                uid,
+            },
+            length,
+        ))
+    };
     let whole = parts.len();
     match *parts {
-        ["kubernetes.io", "csi", "volumeDevices", "staging", volume, ..] => block("csi", volume, None, 5),
-        ["kubernetes.io", "csi", "volumeDevices", "publish", volume, uid, ..]
-        | ["kubernetes.io", "csi", "volumeDevices", volume, "dev", uid, ..] => block("csi", volume, Some(uid), 6),
+        [
+            "kubernetes.io",
+            "csi",
+            "volumeDevices",
+            "staging",
+            volume,
+            ..,
+        ] => block("csi", volume, None, 5),
+        [
+            "kubernetes.io",
+            "csi",
+            "volumeDevices",
+            "publish",
+            volume,
+            uid,
+            ..,
+        ]
+        | [
+            "kubernetes.io",
+            "csi",
+            "volumeDevices",
+            volume,
+            "dev",
+            uid,
+            ..,
+        ] => block("csi", volume, Some(uid), 6),
         ["kubernetes.io", "csi", "volumeDevices", ..] => None,
         ["kubernetes.io", "csi", "pv", volume, ..] => Some((Place::LegacyStaging { volume }, 4)),
-        ["kubernetes.io", "csi", driver, handle_digest, ..] => Some((Place::Staging { driver, handle_digest }, 4)),
-        ["kubernetes.io~local-volume", "volumeDevices", volume, uid, ..] => block("local-volume", volume, Some(uid), 4),
-        ["kubernetes.io", plugin, "volumeDevices", .., volume, uid] => block(plugin, volume, Some(uid), whole),
+        ["kubernetes.io", "csi", driver, handle_digest, ..] => Some((
+            Place::Staging {
+                driver,
+                handle_digest,
+            },
+            4,
+        )),
+        [
+            "kubernetes.io~local-volume",
+            "volumeDevices",
+            volume,
+            uid,
+            ..,
+        ] => block("local-volume", volume, Some(uid), 4),
+        ["kubernetes.io", plugin, "volumeDevices", .., volume, uid] => {
+            block(plugin, volume, Some(uid), whole)
+        }
         ["kubernetes.io", "csi", ..] | ["kubernetes.io", _, "mounts" | "volumeDevices"] => None,
         ["kubernetes.io", plugin, .., disk] if parent == "plugins" || parts[2] == "mounts" => {
             Some((Place::Global { plugin, disk }, whole))
@@ -146,7 +227,8 @@ pub fn is_directory_of(plugin: &str, directory: &str, source: &Source) -> bool {
         ("iscsi", "iscsi", Some((iqn, lun))) => directory.ends_with(&format!("-{iqn}-lun-{lun}")),
         (_, field, _) => {
             source.id.rsplit('/').next() == Some(directory)
-                && migration::by_field(field).is_some_and(|own| own.name.strip_prefix("kubernetes.io/") == Some(plugin))
+                && migration::by_field(field)
+                    .is_some_and(|own| own.name.strip_prefix("kubernetes.io/") == Some(plugin))
         }
     }
 }
@@ -159,7 +241,11 @@ pub fn attachment_name(handle: &str, driver: &str, node: &str) -> String {
 pub fn pod_of_cgroup(path: &str) -> Option<String> {
     let below_kubepods = &path[path.find("kubepods")?..];
     below_kubepods.split(['/', ':']).find_map(|part| {
-        let uid = part.trim_end_matches(".slice").rsplit_once("pod")?.1.replace('_', "-");
+        let uid = part
+            .trim_end_matches(".slice")
+            .rsplit_once("pod")?
+            .1
+            .replace('_', "-");
         looks_like_uid(&uid).then_some(uid)
     })
 }
@@ -170,8 +256,11 @@ pub fn is_api_uid(uid: &str) -> bool {
 }
 
 /// Where distributions keep the kubelet's root when no flag says otherwise.
-pub const DEFAULT_ROOTS: [&str; 3] =
-    ["/var/lib/kubelet", "/var/snap/microk8s/common/var/lib/kubelet", "/var/lib/k0s/kubelet"];
+pub const DEFAULT_ROOTS: [&str; 3] = [
+    "/var/lib/kubelet",
+    "/var/snap/microk8s/common/var/lib/kubelet",
+    "/var/lib/k0s/kubelet",
+];
 
 #[cfg(test)]
 pub mod tests {
@@ -223,8 +312,15 @@ pub mod tests {
             for (path, plugin) in samples() {
                 let path = format!("{root}/{path}");
                 let counted = locate(&path).filter(|located| !located.place.is_uncounted());
-                assert_eq!(counted.and_then(|located| located.place.plugin()), plugin, "{path}");
-                assert!(counted.is_none_or(|located| located.root == Some(root)), "{path}");
+                assert_eq!(
+                    counted.and_then(|located| located.place.plugin()),
+                    plugin,
+                    "{path}"
+                );
+                assert!(
+                    counted.is_none_or(|located| located.root == Some(root)),
+                    "{path}"
+                );
             }
         }
     }
@@ -243,8 +339,12 @@ pub mod tests {
         let underscored = UID.replace('-', "_");
         for path in [
             format!("/kubepods/besteffort/pod{UID}/abc"),
-            format!("/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{underscored}.slice/cri-a.scope"),
-            format!("/system.slice/containerd.service/kubepods-pod{underscored}.slice:cri-containerd:abc"),
+            format!(
+                "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{underscored}.slice/cri-a.scope"
+            ),
+            format!(
+                "/system.slice/containerd.service/kubepods-pod{underscored}.slice:cri-containerd:abc"
+            ),
         ] {
             assert_eq!(pod_of_cgroup(&path).as_deref(), Some(UID), "{path}");
         }

@@ -30,7 +30,10 @@ pub fn reaches(version: Version, minor: u32) -> bool {
 
 /// Whether a fix that came with 1.`minor`, and was backported to the given patch releases, is in `version`.
 fn has_fix(version: Version, minor: u32, backports: &[Version]) -> bool {
-    reaches(version, minor) || backports.iter().any(|&first| first.minor == version.minor && version >= first)
+    reaches(version, minor)
+        || backports
+            .iter()
+            .any(|&first| first.minor == version.minor && version >= first)
 }
 
 /// Whether CSI volumes are staged under their driver and the digest of their handle, not under `pv/NAME`.
@@ -40,7 +43,11 @@ pub fn stages_by_handle(kubelet: Version) -> bool {
 
 /// Whether a volume unstages although a bind-mounted root shows its mount twice.
 pub fn ignores_aliased_root(kubelet: Version) -> bool {
-    has_fix(kubelet, 26, &[Version::v1(23, 14), Version::v1(24, 8), Version::v1(25, 4)])
+    has_fix(
+        kubelet,
+        26,
+        &[Version::v1(23, 14), Version::v1(24, 8), Version::v1(25, 4)],
+    )
 }
 
 /// Whether a mounted disk is detached after six minutes even from a Ready node.
@@ -54,7 +61,10 @@ pub fn allowed_lag(kubelet: Version) -> u32 {
 }
 
 pub fn volume_type_removed_in(field: &str) -> Option<u32> {
-    REMOVED_VOLUME_TYPES.iter().find(|(own, _)| *own == field).map(|&(_, minor)| minor)
+    REMOVED_VOLUME_TYPES
+        .iter()
+        .find(|(own, _)| *own == field)
+        .map(|&(_, minor)| minor)
 }
 
 #[cfg(test)]
@@ -75,7 +85,11 @@ mod tests {
             (26, 0, true, false),
         ] {
             let version = Version::v1(minor, patch);
-            assert_eq!(ignores_aliased_root(version), aliased_root_fixed, "{version}");
+            assert_eq!(
+                ignores_aliased_root(version),
+                aliased_root_fixed,
+                "{version}"
+            );
             assert_eq!(force_detaches_healthy_nodes(version), forces, "{version}");
         }
     }

@@ -22,8 +22,7 @@ const NEED_A_CLUSTER: [&str; 10] = [
 fn closed_port() -> (TcpSocket, String) {
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-    let server =
-        json!({"server": format!("https://{}", socket.local_addr().unwrap()), "insecure-skip-tls-verify": true});
+    let server = json!({"server": format!("https://{}", socket.local_addr().unwrap()), "insecure-skip-tls-verify": true});
     let config = json!({
         "current-context": "here",
         "contexts": [{"name": "here", "context": {"cluster": "closed", "user": "someone"}}],
@@ -39,7 +38,10 @@ fn bad_usage_exits_2_and_names_the_cause() {
         ("aply", "apply"),
         ("check", "--filename"),
         ("check -f plan.yaml --ofline", "--offline"),
-        ("check -f plan.yaml --offline --snapshot cluster.json", "--snapshot"),
+        (
+            "check -f plan.yaml --offline --snapshot cluster.json",
+            "--snapshot",
+        ),
         ("check -f plan.yaml --fail-on error", "blocker"),
         ("scan --via telnet", "ssh"),
         ("scan --via command", "command"),
@@ -53,7 +55,10 @@ fn bad_usage_exits_2_and_names_the_cause() {
         ("release n1 --all", "--all"),
         ("apply -f plan.yaml --yes --max-nodes 0", "--max-nodes"),
         ("apply -f plan.yaml --yes --deadline tomorrow", "4h"),
-        ("apply -f plan.yaml --yes --report absent/run.html", "absent/run.html"),
+        (
+            "apply -f plan.yaml --yes --report absent/run.html",
+            "absent/run.html",
+        ),
         ("snapshot absent/cluster.json", "absent/cluster.json"),
         ("snapshot -", "standard output"),
         ("drain n1 --yes --grace-period 4294967296", "--grace-period"),
@@ -68,9 +73,23 @@ fn bad_usage_exits_2_and_names_the_cause() {
 
 #[test]
 fn every_spelling_of_the_format_gets_the_envelope_for_bad_usage() {
-    for format in ["-o json", "-ojson", "-o=json", "--output json", "--output=json", "-o jsonl"] {
-        for arguments in [format!("{format} scan --unheard-of"), format!("scan --unheard-of {format}")] {
-            assert_eq!(unmoor(&arguments).exits(2).json()["outcome"], "invalid", "{arguments}");
+    for format in [
+        "-o json",
+        "-ojson",
+        "-o=json",
+        "--output json",
+        "--output=json",
+        "-o jsonl",
+    ] {
+        for arguments in [
+            format!("{format} scan --unheard-of"),
+            format!("scan --unheard-of {format}"),
+        ] {
+            assert_eq!(
+                unmoor(&arguments).exits(2).json()["outcome"],
+                "invalid",
+                "{arguments}"
+            );
         }
     }
 }
@@ -88,7 +107,12 @@ fn without_a_terminal_acting_needs_yes() {
 
 #[test]
 fn whatever_needs_the_host_refuses_via_none() {
-    for command in ["apply -f plan.yaml --yes", "drain n1 --yes", "verify n1", "repair n1 --yes"] {
+    for command in [
+        "apply -f plan.yaml --yes",
+        "drain n1 --yes",
+        "verify n1",
+        "repair n1 --yes",
+    ] {
         unmoor(command).arg("--via=none").refuses("via is none");
     }
 }
@@ -97,17 +121,27 @@ fn whatever_needs_the_host_refuses_via_none() {
 fn with_no_kubeconfig_it_cannot_tell() {
     for command in NEED_A_CLUSTER {
         unmoor(command).wants_a_cluster();
-        unmoor(command).env("KUBECONFIG", "absent").wants_a_cluster();
+        unmoor(command)
+            .env("KUBECONFIG", "absent")
+            .wants_a_cluster();
     }
-    assert_eq!(unmoor("init").exits(3).stdout, "", "a redirected plan would hold the error");
+    assert_eq!(
+        unmoor("init").exits(3).stdout,
+        "",
+        "a redirected plan would hold the error"
+    );
 }
 
 #[test]
 fn a_bad_kubeconfig_is_bad_usage() {
     let (_port, config) = closed_port();
     unmoor("scan --kubeconfig absent").refuses("absent");
-    unmoor("scan --kubeconfig config").file("config", "clusters: [").refuses("kubeconfig");
-    unmoor("scan --kubeconfig config --context elsewhere").file("config", config).refuses("elsewhere");
+    unmoor("scan --kubeconfig config")
+        .file("config", "clusters: [")
+        .refuses("kubeconfig");
+    unmoor("scan --kubeconfig config --context elsewhere")
+        .file("config", config)
+        .refuses("elsewhere");
 }
 
 #[test]
@@ -117,7 +151,9 @@ fn an_unreachable_server_is_named_and_its_token_is_not() {
     // Each retries for a while, so they wait together.
     std::thread::scope(|scope| {
         for command in NEED_A_CLUSTER {
-            let run = unmoor(command).file("config", &config).env("KUBECONFIG", "config");
+            let run = unmoor(command)
+                .file("config", &config)
+                .env("KUBECONFIG", "config");
             scope.spawn(|| {
                 let error = run.fails(3, "unknown");
                 assert_holds(&error, &address);
@@ -131,15 +167,24 @@ fn an_unreachable_server_is_named_and_its_token_is_not() {
 fn a_stream_ends_with_the_envelope() {
     let stream = unmoor("apply -f plan.yaml --yes -o jsonl").exits(3).stdout;
     let last: Value = serde_json::from_str(stream.lines().last().unwrap()).unwrap();
-    assert_eq!([&last["kind"], &last["outcome"]], ["ApplyResult", "unknown"]);
+    assert_eq!(
+        [&last["kind"], &last["outcome"]],
+        ["ApplyResult", "unknown"]
+    );
 }
 
 #[test]
 fn colour_is_only_for_those_who_want_it() {
-    for (arguments, status) in [("check -f plan.yaml --offline", 0), ("check -f absent", 2), ("aply", 2), ("--help", 0)]
-    {
+    for (arguments, status) in [
+        ("check -f plan.yaml --offline", 0),
+        ("check -f absent", 2),
+        ("aply", 2),
+        ("--help", 0),
+    ] {
         let is_coloured = |variables: &[&str]| {
-            let run = variables.iter().fold(unmoor(arguments), |run, name| run.env(name, "1"));
+            let run = variables
+                .iter()
+                .fold(unmoor(arguments), |run, name| run.env(name, "1"));
             let output = run.exits(status);
             (output.stdout + &output.stderr).contains('\x1b')
         };
@@ -147,5 +192,8 @@ fn colour_is_only_for_those_who_want_it() {
         assert!(is_coloured(&["CLICOLOR_FORCE"]), "{arguments}");
         assert!(!is_coloured(&["CLICOLOR_FORCE", "NO_COLOR"]), "{arguments}");
     }
-    unmoor("check -f plan.yaml --offline -o json").env("CLICOLOR_FORCE", "1").exits(0).json();
+    unmoor("check -f plan.yaml --offline -o json")
+        .env("CLICOLOR_FORCE", "1")
+        .exits(0)
+        .json();
 }

@@ -9,17 +9,29 @@ fn check(plan: impl AsRef<[u8]>) -> Run {
 }
 
 fn files(directory: &str, extension: &str) -> Vec<String> {
-    let paths = fs::read_dir(in_project(directory)).unwrap().map(|entry| entry.unwrap().path());
+    let paths = fs::read_dir(in_project(directory))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
     let paths = paths.filter(|path| path.extension() == Some(extension.as_ref()));
-    paths.map(|path| fs::read_to_string(path).unwrap()).collect()
+    paths
+        .map(|path| fs::read_to_string(path).unwrap())
+        .collect()
 }
 
 #[test]
 fn every_shipped_and_documented_plan_passes() {
-    let (shipped, pages) = (files("plans", "yaml"), [files(".", "md"), files("docs", "md")].concat());
-    let blocks =
-        pages.iter().flat_map(|page| page.split("```yaml").skip(1).filter_map(|rest| rest.split("```").next()));
-    let documented: Vec<&str> = blocks.filter(|block| block.lines().any(|line| line == "kind: UpgradePlan")).collect();
+    let (shipped, pages) = (
+        files("plans", "yaml"),
+        [files(".", "md"), files("docs", "md")].concat(),
+    );
+    let blocks = pages.iter().flat_map(|page| {
+        page.split("```yaml")
+            .skip(1)
+            .filter_map(|rest| rest.split("```").next())
+    });
+    let documented: Vec<&str> = blocks
+        .filter(|block| block.lines().any(|line| line == "kind: UpgradePlan"))
+        .collect();
     assert!(!shipped.is_empty() && !documented.is_empty());
     for plan in shipped.iter().map(String::as_str).chain(documented) {
         check(plan).arg("--fail-on=note").exits(0);
@@ -28,8 +40,16 @@ fn every_shipped_and_documented_plan_passes() {
 
 #[test]
 fn a_plan_can_come_on_standard_input() {
-    assert_holds(&unmoor("check --offline -f -").stdin(PLAN.replace("hop", "piped")).exits(0).stdout, "piped");
-    unmoor("check --offline -f -").stdin(PLAN.replace("nodes:", "node:")).refuses("stdin:8");
+    assert_holds(
+        &unmoor("check --offline -f -")
+            .stdin(PLAN.replace("hop", "piped"))
+            .exits(0)
+            .stdout,
+        "piped",
+    );
+    unmoor("check --offline -f -")
+        .stdin(PLAN.replace("nodes:", "node:"))
+        .refuses("stdin:8");
     unmoor("check --offline -f -").refuses("stdin");
 }
 
@@ -37,7 +57,12 @@ fn a_plan_can_come_on_standard_input() {
 fn a_plan_saved_on_windows_passes() {
     let text = format!("\u{feff}{}", PLAN.replace('\n', "\r\n"));
     check(&text).exits(0);
-    check(text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).exits(0);
+    check(
+        text.encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect::<Vec<_>>(),
+    )
+    .exits(0);
 }
 
 #[test]
@@ -50,7 +75,10 @@ fn a_bad_plan_exits_2_and_says_where() {
         (PLAN.replace("unmoor/v1", "unmoor/v2"), "unmoor/v2"),
         (format!("{PLAN}    all: true\n"), "plan.yaml:10"),
         (format!("{PLAN}---\n{PLAN}"), "document"),
-        (format!("{PLAN}  accept: [{{rule: volume-mounted, reason: hurry}}]\n"), "volume-mounted"),
+        (
+            format!("{PLAN}  accept: [{{rule: volume-mounted, reason: hurry}}]\n"),
+            "volume-mounted",
+        ),
         (format!("{PLAN}  accept: [{{rule: no-room}}]\n"), "reason"),
         (format!("{PLAN}#{}", " ".repeat(1 << 20)), "1 MiB"),
         (String::new(), "plan.yaml"),
@@ -63,8 +91,20 @@ fn a_bad_plan_exits_2_and_says_where() {
 
 #[test]
 fn every_command_reads_its_plan_before_it_looks_for_a_cluster() {
-    let others = ["drain n1 -y", "verify n1", "release n1", "repair n1 -y", "snapshot cluster.json"];
-    for command in ["check", "apply -y", "scan", "status"].into_iter().chain(others) {
-        unmoor(command).arg("-fbad.yaml").file("bad.yaml", format!("{PLAN}  rolout: {{}}\n")).refuses("rollout");
+    let others = [
+        "drain n1 -y",
+        "verify n1",
+        "release n1",
+        "repair n1 -y",
+        "snapshot cluster.json",
+    ];
+    for command in ["check", "apply -y", "scan", "status"]
+        .into_iter()
+        .chain(others)
+    {
+        unmoor(command)
+            .arg("-fbad.yaml")
+            .file("bad.yaml", format!("{PLAN}  rolout: {{}}\n"))
+            .refuses("rollout");
     }
 }

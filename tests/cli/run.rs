@@ -38,7 +38,11 @@ pub fn unmoor(arguments: &str) -> Run {
 
 pub fn program(path: &str, arguments: &str) -> Run {
     let (home, mut command) = (TempDir::new().unwrap(), Command::new(path));
-    command.args(arguments.split_whitespace()).env_clear().env("HOME", home.path()).current_dir(home.path());
+    command
+        .args(arguments.split_whitespace())
+        .env_clear()
+        .env("HOME", home.path())
+        .current_dir(home.path());
     command.stdin(Stdio::null());
     Run { command, home }.file("plan.yaml", PLAN)
 }
@@ -66,7 +70,8 @@ impl Run {
 
     pub fn stdin(self, content: impl AsRef<[u8]>) -> Self {
         let mut run = self.file("stdin", content);
-        run.command.stdin(File::open(run.home.path().join("stdin")).unwrap());
+        run.command
+            .stdin(File::open(run.home.path().join("stdin")).unwrap());
         run
     }
 
@@ -74,14 +79,22 @@ impl Run {
     pub fn exits(mut self, status: i32) -> Output {
         let paths = ["stdout", "stderr"].map(|name| self.home.path().join(name));
         let [stdout, stderr] = paths.each_ref().map(|path| File::create(path).unwrap());
-        let (mut child, started) = (self.command.stdout(stdout).stderr(stderr).spawn().unwrap(), Instant::now());
+        let (mut child, started) = (
+            self.command.stdout(stdout).stderr(stderr).spawn().unwrap(),
+            Instant::now(),
+        );
         while child.try_wait().unwrap().is_none() && started.elapsed() < PATIENCE {
             std::thread::sleep(Duration::from_millis(5));
         }
         child.kill().unwrap();
         let ended = child.wait().unwrap();
         let [stdout, stderr] = paths.map(|path| fs::read_to_string(path).unwrap());
-        assert_eq!(ended.code(), Some(status), "{:?}\n{stdout}{stderr}", self.command);
+        assert_eq!(
+            ended.code(),
+            Some(status),
+            "{:?}\n{stdout}{stderr}",
+            self.command
+        );
         Output { stdout, stderr }
     }
 
@@ -89,10 +102,22 @@ impl Run {
     #[track_caller]
     pub fn fails(self, status: i32, outcome: &str) -> String {
         let envelope = self.arg("--output=json").exits(status).json();
-        assert_eq!([&envelope["apiVersion"], &envelope["outcome"]], ["unmoor/v1", outcome], "{envelope:#}");
+        assert_eq!(
+            [&envelope["apiVersion"], &envelope["outcome"]],
+            ["unmoor/v1", outcome],
+            "{envelope:#}"
+        );
         assert_eq!(envelope["exitStatus"], status);
-        assert!(envelope["kind"].is_string() && envelope["nodes"].is_array() && envelope["findings"].is_array());
-        let part = |name: &str| envelope["error"][name].as_str().unwrap_or_else(|| panic!("no {name}: {envelope:#}"));
+        assert!(
+            envelope["kind"].is_string()
+                && envelope["nodes"].is_array()
+                && envelope["findings"].is_array()
+        );
+        let part = |name: &str| {
+            envelope["error"][name]
+                .as_str()
+                .unwrap_or_else(|| panic!("no {name}: {envelope:#}"))
+        };
         format!("{}\n{}", part("message"), part("remedy"))
     }
 
@@ -117,7 +142,8 @@ pub struct Output {
 impl Output {
     #[track_caller]
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {}", self.stdout))
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|error| panic!("{error}: {}", self.stdout))
     }
 }
 

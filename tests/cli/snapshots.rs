@@ -9,7 +9,9 @@ fn sample() -> String {
 }
 
 fn on_snapshot(command: &str, content: impl AsRef<[u8]>) -> Run {
-    unmoor(command).arg("--snapshot=cluster.json").file("cluster.json", content)
+    unmoor(command)
+        .arg("--snapshot=cluster.json")
+        .file("cluster.json", content)
 }
 
 fn changed(pointer: &str, value: Value) -> String {
@@ -22,19 +24,33 @@ fn changed(pointer: &str, value: Value) -> String {
 fn findings_need_no_cluster() {
     let report = on_snapshot("scan -o json", sample()).exits(1).json();
     let first = &report["findings"][0];
-    assert_eq!([&report["outcome"], &first["rule"], &first["node"]], ["blocked", "legacy-staging-path", "n2"]);
+    assert_eq!(
+        [&report["outcome"], &first["rule"], &first["node"]],
+        ["blocked", "legacy-staging-path", "n2"]
+    );
     on_snapshot("scan n1", sample()).exits(0);
     on_snapshot("scan n3", sample()).refuses("n3");
     on_snapshot("check -f plan.yaml", sample()).exits(1);
     let no_node = PLAN.replace("all: true", "selector: pool=absent");
-    on_snapshot("check -f plan.yaml", sample()).file("plan.yaml", no_node).refuses("selects no node");
+    on_snapshot("check -f plan.yaml", sample())
+        .file("plan.yaml", no_node)
+        .refuses("selects no node");
 }
 
 #[test]
 fn a_windows_node_fails_a_scan_only_if_it_is_named() {
-    let mixed = changed("/snapshot/cluster/nodes/n2/operatingSystem", "windows".into());
+    let mixed = changed(
+        "/snapshot/cluster/nodes/n2/operatingSystem",
+        "windows".into(),
+    );
     let report = on_snapshot("scan -o json", &mixed).exits(0).json();
-    assert_eq!([&report["findings"][0]["rule"], &report["findings"][0]["severity"]], ["unsupported-node", "warning"]);
+    assert_eq!(
+        [
+            &report["findings"][0]["rule"],
+            &report["findings"][0]["severity"]
+        ],
+        ["unsupported-node", "warning"]
+    );
     on_snapshot("scan n2", &mixed).exits(1);
 }
 
@@ -43,7 +59,11 @@ fn it_can_be_piped_or_saved_on_windows() {
     let expected = on_snapshot("scan", sample()).exits(1).stdout;
     let marked = format!("\u{feff}{}", sample());
     let utf_16: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for run in [on_snapshot("scan", marked), on_snapshot("scan", utf_16), unmoor("scan --snapshot -").stdin(sample())] {
+    for run in [
+        on_snapshot("scan", marked),
+        on_snapshot("scan", utf_16),
+        unmoor("scan --snapshot -").stdin(sample()),
+    ] {
         assert_eq!(run.exits(1).stdout, expected);
     }
 }
@@ -68,13 +88,24 @@ fn a_bad_one_exits_2() {
 
 #[test]
 fn a_host_that_it_lacks_is_not_called_clean() {
-    let failed = changed("/snapshot/hosts/n1", json!({"failed": "connection refused"}));
+    let failed = changed(
+        "/snapshot/hosts/n1",
+        json!({"failed": "connection refused"}),
+    );
     let report = on_snapshot("scan n1 -o json", failed).exits(3).json();
     assert_eq!(report["findings"][0]["rule"], "host-unreachable");
 
-    let report = on_snapshot("scan n1 --fail-on note -o json", changed("/snapshot/hosts", json!({}))).exits(1).json();
+    let report = on_snapshot(
+        "scan n1 --fail-on note -o json",
+        changed("/snapshot/hosts", json!({})),
+    )
+    .exits(1)
+    .json();
     assert_eq!(
-        (&report["nodes"][0]["inspected"], &report["findings"][0]["rule"]),
+        (
+            &report["nodes"][0]["inspected"],
+            &report["findings"][0]["rule"]
+        ),
         (&json!(false), &json!("not-inspected"))
     );
 }

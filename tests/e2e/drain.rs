@@ -4,25 +4,41 @@ use unmoor_lab::keeper::Component;
 use unmoor_lab::prelude::*;
 
 pub fn scenarios() -> Vec<Scenario> {
-    scenarios![works_on_1_20, keeps_an_earlier_cordon, treats_each_kind_of_pod_with_care]
+    scenarios![
+        works_on_1_20,
+        keeps_an_earlier_cordon,
+        treats_each_kind_of_pod_with_care
+    ]
 }
 
 /// Deploys the DaemonSet `agent`, which only a fence can keep off a node.
 fn deploy_agent(cluster: &Cluster, volume: &Volume) {
-    cluster.deploy(&[volume, &Workload::daemon_set("agent").mounts(volume).tolerates_everything()]);
+    cluster.deploy(&[
+        volume,
+        &Workload::daemon_set("agent")
+            .mounts(volume)
+            .tolerates_everything(),
+    ]);
 }
 
 #[track_caller]
 fn assert_drained(node: &Node) {
     assert_eq!(node.mounts(), []);
     assert_eq!(node.attachments(), Vec::<String>::new());
-    assert!(node.is_cordoned() && !node.fences().is_empty(), "{} is not held", node.name);
+    assert!(
+        node.is_cordoned() && !node.fences().is_empty(),
+        "{} is not held",
+        node.name
+    );
 }
 
 fn works_on_1_20() {
     let cluster = ClusterSpec::new("1.20.3").nodes(2, "1.20.3").start();
     let (node, disk) = (cluster.node("n1"), Volume::disk("db"));
-    let db = Workload::stateful_set("db", 1).mounts(&disk).only_on("n1").tolerates_everything();
+    let db = Workload::stateful_set("db", 1)
+        .mounts(&disk)
+        .only_on("n1")
+        .tolerates_everything();
     let web = Workload::deployment("web", 2).prefers("n1");
     cluster.apply(&[&disk, &db, &web, &Budget::max_unavailable("web", 1)]);
     deploy_agent(&cluster, &Volume::share("agent"));
@@ -31,22 +47,40 @@ fn works_on_1_20() {
 
     // This release serves budgets only as policy/v1beta1.
     cluster.apply(&[&Budget::min_available("db", 1)]);
-    wait_until("the budget's status", || cluster.get("PodDisruptionBudget", "db")["status"]["expectedPods"] == 1);
-    cluster.unmoor_via(Via::Pod, &["drain", "n1", "--yes", "-o", "json"]).exits(1).finds("budget-impossible");
+    wait_until("the budget's status", || {
+        cluster.get("PodDisruptionBudget", "db")["status"]["expectedPods"] == 1
+    });
+    cluster
+        .unmoor_via(Via::Pod, &["drain", "n1", "--yes", "-o", "json"])
+        .exits(1)
+        .finds("budget-impossible");
     cluster.assert_untouched();
     cluster.delete("PodDisruptionBudget", "db");
 
-    cluster.unmoor_via(Via::Pod, &["drain", "n1", "--yes"]).exits(0);
+    cluster
+        .unmoor_via(Via::Pod, &["drain", "n1", "--yes"])
+        .exits(0);
     assert_drained(&node);
-    assert!(cluster.pods("web").iter().any(Pod::is_ready), "the budget of web was broken");
-    holds_for(seconds(3), "the node is empty", || ["agent", "db", "web"].iter().all(|app| node.pod(app).is_none()));
+    assert!(
+        cluster.pods("web").iter().any(Pod::is_ready),
+        "the budget of web was broken"
+    );
+    holds_for(seconds(3), "the node is empty", || {
+        ["agent", "db", "web"]
+            .iter()
+            .all(|app| node.pod(app).is_none())
+    });
 
     cluster.unmoor_via(Via::Pod, &["release", "n1"]).exits(0);
     assert!(!node.is_cordoned());
     cluster.assert_nothing_left();
     cluster.wait_ready("DaemonSet", "agent");
     cluster.wait_ready("StatefulSet", "db");
-    assert_eq!(cluster.node("n2").pod("agent").map(|pod| pod.uid), Some(neighbour.uid), "another node was disturbed");
+    assert_eq!(
+        cluster.node("n2").pod("agent").map(|pod| pod.uid),
+        Some(neighbour.uid),
+        "another node was disturbed"
+    );
     cluster.truth().assert_harmless();
 }
 
@@ -60,22 +94,33 @@ fn keeps_an_earlier_cordon() {
     let verify_locally = || node.unmoor(&["verify", "n1", "--via", "local", "-o", "json"]);
     verify_locally().exits(1).finds("volume-mounted");
 
-    cluster.unmoor_via(Via::Command, &["drain", "n1", "--yes"]).exits(0);
+    cluster
+        .unmoor_via(Via::Command, &["drain", "n1", "--yes"])
+        .exits(0);
     assert_drained(&node);
     verify_locally().exits(0);
     cluster.unmoor(&["status"]).says("n1");
-    wait_until("a held replacement", || cluster.pods("agent").iter().any(|pod| pod.node.is_empty()));
+    wait_until("a held replacement", || {
+        cluster.pods("agent").iter().any(|pod| pod.node.is_empty())
+    });
 
-    cluster.unmoor_via(Via::Command, &["release", "n1"]).exits(0);
+    cluster
+        .unmoor_via(Via::Command, &["release", "n1"])
+        .exits(0);
     // Left alone, the scheduler of this release would not look at the held pod again for minutes.
-    wait_within(seconds(20), "the DaemonSet's pod to return", || node.pod("agent").is_some());
+    wait_within(seconds(20), "the DaemonSet's pod to return", || {
+        node.pod("agent").is_some()
+    });
     assert!(node.is_cordoned());
     cluster.assert_nothing_left();
     cluster.wait_ready("DaemonSet", "agent");
 
     cluster.undeploy(&[&Workload::stateful_set("db", 1)]);
     let waiver = json!({"accept": [{"rule": "single-node-cluster", "reason": "a test"}]});
-    Plan::upgrade(&cluster, "1.34.3", Via::Command).with(waiver).apply().exits(0);
+    Plan::upgrade(&cluster, "1.34.3", Via::Command)
+        .with(waiver)
+        .apply()
+        .exits(0);
     assert_eq!(cluster.truth().versions_started("n1"), ["1.34.3"]);
     cluster.truth().assert_harmless();
     assert!(node.is_cordoned() && node.has_mounted("agent"));
@@ -86,41 +131,74 @@ fn treats_each_kind_of_pod_with_care() {
     let cluster = ClusterSpec::new("1.34.3").nodes(1, "1.34.3").start();
     let node = cluster.node("n1");
     cluster.create_namespace("ending");
-    node.add_static_pod(&Workload::pod("static").pod_spec(json!({"hostNetwork": true})).object());
-    let finished = Workload::pod("finished").mounts_source(json!({"emptyDir": {}})).script("true");
+    node.add_static_pod(
+        &Workload::pod("static")
+            .pod_spec(json!({"hostNetwork": true}))
+            .object(),
+    );
+    let finished = Workload::pod("finished")
+        .mounts_source(json!({"emptyDir": {}}))
+        .script("true");
     cluster.apply(&[&finished.pod_spec(json!({"restartPolicy": "Never"}))]);
     cluster.deploy(&[
         &Workload::pod("unmanaged"),
         &Workload::deployment("scratch", 1).mounts_source(json!({"emptyDir": {}})),
         &Workload::deployment("doomed", 1).namespace("ending"),
     ]);
-    wait_until("a finished pod", || node.pod("finished").is_some_and(|pod| pod.phase() == "Succeeded"));
-    let mirror = wait_for("the mirror pod", || node.pod("static").filter(Pod::is_ready));
+    wait_until("a finished pod", || {
+        node.pod("finished")
+            .is_some_and(|pod| pod.phase() == "Succeeded")
+    });
+    let mirror = wait_for("the mirror pod", || {
+        node.pod("static").filter(Pod::is_ready)
+    });
 
-    let refusal = cluster.unmoor_via(Via::Ssh, &["drain", "n1", "--yes", "-o", "json"]).exits(1);
-    let blamed = |rule| refusal.findings(rule).iter().map(|found| found["object"]["name"].clone()).collect::<Vec<_>>();
+    let refusal = cluster
+        .unmoor_via(Via::Ssh, &["drain", "n1", "--yes", "-o", "json"])
+        .exits(1);
+    let blamed = |rule| {
+        refusal
+            .findings(rule)
+            .iter()
+            .map(|found| found["object"]["name"].clone())
+            .collect::<Vec<_>>()
+    };
     assert_eq!(blamed("unmanaged-pod"), ["unmanaged"]);
-    assert_eq!(blamed("empty-dir-data"), [cluster.pods("scratch")[0].name.as_str()]);
+    assert_eq!(
+        blamed("empty-dir-data"),
+        [cluster.pods("scratch")[0].name.as_str()]
+    );
     cluster.assert_untouched();
 
     // With no controllers the namespace stays terminating, where evictions are forbidden, and its pod stays running.
     cluster.stop_component(Component::ControllerManager);
     cluster.delete("Namespace", "ending");
     let before = node.pods();
-    let mut run = cluster.spawn_unmoor_via(Via::Ssh, &[&["drain", "n1", "--yes"], &ALLOW_BOTH[..]].concat());
+    let mut run = cluster.spawn_unmoor_via(
+        Via::Ssh,
+        &[&["drain", "n1", "--yes"], &ALLOW_BOTH[..]].concat(),
+    );
     run.runs_until("the others are evicted", || {
         cluster.pods("unmanaged").is_empty() && cluster.pods("scratch").is_empty()
     });
     let late = Workload::pod("late").pod_spec(json!({"nodeName": "n1"}));
     cluster.apply(&[&late]);
-    run.runs_until("the late arrival is evicted", || cluster.pods("late").is_empty());
-    assert!(run.is_running() && node.pod("doomed").is_some(), "the drain did not wait for the namespace's pod");
+    run.runs_until("the late arrival is evicted", || {
+        cluster.pods("late").is_empty()
+    });
+    assert!(
+        run.is_running() && node.pod("doomed").is_some(),
+        "the drain did not wait for the namespace's pod"
+    );
     cluster.start_component(Component::ControllerManager);
     run.wait().exits(0);
 
     assert!(cluster.pods("doomed").is_empty());
     let now = node.pod("static").expect("the mirror pod is left alone");
-    assert_eq!((&now.uid, now.container_id()), (&mirror.uid, mirror.container_id()));
+    assert_eq!(
+        (&now.uid, now.container_id()),
+        (&mirror.uid, mirror.container_id())
+    );
     assert_removed_only_by_eviction_with_uid(&cluster, &before);
 }
 
@@ -130,11 +208,22 @@ const ALLOW_BOTH: [&str; 2] = ["--evict-unmanaged-pods", "--delete-emptydir-data
 fn assert_removed_only_by_eviction_with_uid(cluster: &Cluster, pods: &[Pod]) {
     let mut evictions = 0;
     for request in cluster.unmoor_changes() {
-        let Some(pod) = pods.iter().find(|pod| pod.name == request.name) else { continue };
+        let Some(pod) = pods.iter().find(|pod| pod.name == request.name) else {
+            continue;
+        };
         assert_eq!(request.resource, "pods/eviction", "{request:#?}");
-        assert_eq!(request.body["deleteOptions"]["preconditions"]["uid"], pod.uid, "{request:#?}");
-        assert!(request.body["deleteOptions"]["gracePeriodSeconds"].is_null(), "{request:#?}");
+        assert_eq!(
+            request.body["deleteOptions"]["preconditions"]["uid"], pod.uid,
+            "{request:#?}"
+        );
+        assert!(
+            request.body["deleteOptions"]["gracePeriodSeconds"].is_null(),
+            "{request:#?}"
+        );
         evictions += 1;
     }
-    assert!(evictions >= 2, "the audit log has only {evictions} evictions");
+    assert!(
+        evictions >= 2,
+        "the audit log has only {evictions} evictions"
+    );
 }

@@ -12,13 +12,17 @@ pub fn csi_directory(pod: &Pod, volume: &str) -> String {
 #[track_caller]
 pub fn only_pod(cluster: &Cluster, app: &str) -> Pod {
     let pods = cluster.pods(app);
-    let [pod] = &pods[..] else { panic!("one pod of {app} was expected: {pods:?}") };
+    let [pod] = &pods[..] else {
+        panic!("one pod of {app} was expected: {pods:?}")
+    };
     pod.clone()
 }
 
 /// Whether this very pod is still in the API, and not just one of its name.
 pub fn exists(cluster: &Cluster, pod: &Pod) -> bool {
-    cluster.find("Pod", &pod.full_name()).is_some_and(|now| now["metadata"]["uid"] == pod.uid)
+    cluster
+        .find("Pod", &pod.full_name())
+        .is_some_and(|now| now["metadata"]["uid"] == pod.uid)
 }
 
 /// A short grace period, so that a pod that sticks is soon overdue.
@@ -28,7 +32,11 @@ pub fn brief(workload: Workload) -> Workload {
 
 /// Where a node has a disk, in any mount namespace.
 pub fn paths_of(node: &Node, disk: &str) -> Vec<String> {
-    node.mounts().into_iter().filter(|mount| mount.disk == disk).map(|mount| mount.path).collect()
+    node.mounts()
+        .into_iter()
+        .filter(|mount| mount.disk == disk)
+        .map(|mount| mount.path)
+        .collect()
 }
 
 /// A process on a node that belongs to no pod. It ends when dropped.
@@ -42,9 +50,15 @@ impl Outsider {
     /// Runs `preparation` and then sleeps. `launcher` goes before its shell, as `unshare --mount` would.
     #[track_caller]
     pub fn start(node: &Node, launcher: &str, preparation: &str) -> Self {
-        let mut process = node.spawn(&format!("exec {launcher} sh -ec '{preparation}; echo $$; exec sleep 3600'"));
+        let mut process = node.spawn(&format!(
+            "exec {launcher} sh -ec '{preparation}; echo $$; exec sleep 3600'"
+        ));
         let pid = wait_for("the outsider to be ready", || {
-            assert!(process.is_running(), "`{preparation}` failed: {}", process.stderr());
+            assert!(
+                process.is_running(),
+                "`{preparation}` failed: {}",
+                process.stderr()
+            );
             process.stdout().strip_suffix('\n').map(str::to_owned)
         });
         Self { pid, process }
@@ -68,30 +82,44 @@ impl Outsider {
 
 #[track_caller]
 pub fn scan(node: &Node) -> Output {
-    node.cluster().unmoor_via(Via::Ssh, &["scan", &node.name, "-o", "json"])
+    node.cluster()
+        .unmoor_via(Via::Ssh, &["scan", &node.name, "-o", "json"])
 }
 
 #[track_caller]
 pub fn repair(node: &Node, flags: &[&str]) -> Output {
-    node.cluster().unmoor_via(Via::Ssh, &[&["repair", &node.name, "-o", "json"], flags].concat())
+    node.cluster().unmoor_via(
+        Via::Ssh,
+        &[&["repair", &node.name, "-o", "json"], flags].concat(),
+    )
 }
 
 /// Asserts that a finding of this rule and severity mentions all of `words`, and gives it.
 #[track_caller]
 pub fn names(output: &Output, severity: &str, rule: &str, words: &[&str]) -> Value {
     let fits = |finding: &Value| {
-        finding["severity"] == severity && words.iter().all(|word| finding.to_string().contains(word))
+        finding["severity"] == severity
+            && words.iter().all(|word| finding.to_string().contains(word))
     };
     let finding = output.findings(rule).into_iter().find(fits);
-    finding.unwrap_or_else(|| panic!("expected a {severity} of {rule} that names {words:?}, but {output}"))
+    finding.unwrap_or_else(|| {
+        panic!("expected a {severity} of {rule} that names {words:?}, but {output}")
+    })
 }
 
 /// The rules of all findings but notes, sorted, each once.
 #[track_caller]
 pub fn alarms(output: &Output) -> Vec<String> {
-    let findings = output.json()["findings"].as_array().cloned().expect("every envelope has findings");
-    let alarms = findings.iter().filter(|finding| finding["severity"] != "note");
-    let rules: std::collections::BTreeSet<_> = alarms.filter_map(|finding| finding["rule"].as_str()).collect();
+    let findings = output.json()["findings"]
+        .as_array()
+        .cloned()
+        .expect("every envelope has findings");
+    let alarms = findings
+        .iter()
+        .filter(|finding| finding["severity"] != "note");
+    let rules: std::collections::BTreeSet<_> = alarms
+        .filter_map(|finding| finding["rule"].as_str())
+        .collect();
     rules.into_iter().map(str::to_owned).collect()
 }
 
@@ -105,12 +133,17 @@ pub fn assert_scans_clean(node: &Node) {
 /// Writes a workload's name into its first volume.
 #[track_caller]
 pub fn sign(cluster: &Cluster, app: &str) {
-    cluster.exec(&only_pod(cluster, app), &format!("echo {app} | dd of=/data/signature conv=fsync"));
+    cluster.exec(
+        &only_pod(cluster, app),
+        &format!("echo {app} | dd of=/data/signature conv=fsync"),
+    );
 }
 
 #[track_caller]
 pub fn assert_signed(cluster: &Cluster, app: &str) {
-    let pod = wait_for(&format!("a ready pod of {app}"), || cluster.pods(app).into_iter().find(Pod::is_ready));
+    let pod = wait_for(&format!("a ready pod of {app}"), || {
+        cluster.pods(app).into_iter().find(Pod::is_ready)
+    });
     assert_eq!(cluster.exec(&pod, "cat /data/signature"), app);
 }
 
@@ -120,6 +153,13 @@ pub fn assert_rbd_mounted(node: &Node, disk: &str, by_csi: bool) {
     let mut paths = paths_of(node, disk);
     paths.retain(|path| path.starts_with(ROOT));
     let plugin = if by_csi { "csi" } else { "rbd" };
-    let is_its = |path: &String| ['~', '/'].iter().any(|mark| path.contains(&format!("kubernetes.io{mark}{plugin}/")));
-    assert!(paths.len() == 2 && paths.iter().all(is_its), "{disk} is not mounted by {plugin} alone: {paths:#?}");
+    let is_its = |path: &String| {
+        ['~', '/']
+            .iter()
+            .any(|mark| path.contains(&format!("kubernetes.io{mark}{plugin}/")))
+    };
+    assert!(
+        paths.len() == 2 && paths.iter().all(is_its),
+        "{disk} is not mounted by {plugin} alone: {paths:#?}"
+    );
 }

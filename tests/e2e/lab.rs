@@ -20,56 +20,102 @@ fn records_every_harm_and_leaves_nothing() {
         Volume::share("share"),
     ];
     volumes.iter().for_each(|volume| cluster.apply(&[volume]));
-    let app = volumes.iter().fold(Workload::pod("app"), Workload::mounts).ephemeral(Driver::Disk);
+    let app = volumes
+        .iter()
+        .fold(Workload::pod("app"), Workload::mounts)
+        .ephemeral(Driver::Disk);
     cluster.deploy(&[&app.clone().only_on("n1")]);
 
     sees_a_start_under_each_kind_of_volume(&cluster.node("n1"));
     sees_mounts_that_only_another_namespace_has(&cluster, &app);
 
     let (dir, name) = (cluster.dir().path().to_owned(), cluster.dir().name());
-    let backing_files: Vec<_> =
-        fs::read_dir(dir.join("devices")).unwrap().map(|link| backing_file(&link.unwrap())).collect();
+    let backing_files: Vec<_> = fs::read_dir(dir.join("devices"))
+        .unwrap()
+        .map(|link| backing_file(&link.unwrap()))
+        .collect();
     let first_process = cluster.dir().init_pid("n2").expect("the node is on");
     drop(cluster);
     assert!(!dir.exists() && !fs::exists(format!("/proc/{first_process}")).unwrap());
     wait_within(seconds(10), "the loop devices to go", || {
-        backing_files.iter().all(|file| !fs::read_to_string(file).unwrap_or_default().contains("(deleted)"))
+        backing_files.iter().all(|file| {
+            !fs::read_to_string(file)
+                .unwrap_or_default()
+                .contains("(deleted)")
+        })
     });
     for hierarchy in ["/sys/fs/cgroup", "/sys/fs/cgroup/pids"] {
         let mut cgroups = fs::read_dir(hierarchy).into_iter().flatten().flatten();
-        assert!(!cgroups.any(|cgroup| cgroup.file_name().to_string_lossy().contains(&format!("-{name}-n"))));
+        assert!(!cgroups.any(|cgroup| {
+            cgroup
+                .file_name()
+                .to_string_lossy()
+                .contains(&format!("-{name}-n"))
+        }));
     }
 }
 
 /// Where the kernel names the file behind a disk's loop device.
 fn backing_file(link: &fs::DirEntry) -> String {
-    fs::read_link(link.path()).unwrap().to_string_lossy().replace("/dev/", "/sys/block/") + "/loop/backing_file"
+    fs::read_link(link.path())
+        .unwrap()
+        .to_string_lossy()
+        .replace("/dev/", "/sys/block/")
+        + "/loop/backing_file"
 }
 
 fn sees_a_start_under_each_kind_of_volume(node: &Node) {
     node.restart_kubelet();
     let truth = node.cluster().truth();
-    let [entry] = truth.harm()[..] else { panic!("one start under mounts was expected: {truth:#?}") };
-    let Event::KubeletStarted { mounted, .. } = &entry.event else { panic!("{entry:?} is not a start") };
-    for disk in ["app-data7-", "deep", "direct", "disk", "raw", "rbd", "share"] {
-        assert!(mounted.iter().any(|mount| mount.disk.starts_with(disk)), "{disk} is not in {mounted:#?}");
+    let [entry] = truth.harm()[..] else {
+        panic!("one start under mounts was expected: {truth:#?}")
+    };
+    let Event::KubeletStarted { mounted, .. } = &entry.event else {
+        panic!("{entry:?} is not a start")
+    };
+    for disk in [
+        "app-data7-",
+        "deep",
+        "direct",
+        "disk",
+        "raw",
+        "rbd",
+        "share",
+    ] {
+        assert!(
+            mounted.iter().any(|mount| mount.disk.starts_with(disk)),
+            "{disk} is not in {mounted:#?}"
+        );
     }
 }
 
 fn sees_mounts_that_only_another_namespace_has(cluster: &Cluster, app: &Workload) {
     let node = cluster.node("n1");
-    let keep_disk = "mkdir /mnt/kept; mount --bind /var/lib/kubelet/pods/*/volumes/*csi/disk/mount /mnt/kept";
-    let holder = node.spawn(&format!("exec unshare --mount --propagation slave sh -ec '{keep_disk}; exec sleep 600'"));
-    wait_until("the hidden mount", || node.mounts().iter().any(|mount| mount.path == "/mnt/kept"));
+    let keep_disk =
+        "mkdir /mnt/kept; mount --bind /var/lib/kubelet/pods/*/volumes/*csi/disk/mount /mnt/kept";
+    let holder = node.spawn(&format!(
+        "exec unshare --mount --propagation slave sh -ec '{keep_disk}; exec sleep 600'"
+    ));
+    wait_until("the hidden mount", || {
+        node.mounts().iter().any(|mount| mount.path == "/mnt/kept")
+    });
     cluster.clear_records();
 
     cluster.undeploy(&[app]);
     cluster.deploy(&[&app.clone().only_on("n2")]);
 
     let truth = cluster.truth();
-    let [detach, second_use] = truth.harm()[..] else { panic!("two harms were expected: {truth:#?}") };
-    assert!(matches!(&detach.event, Event::Detached { disk, .. } if disk == "disk"), "{detach:?}");
-    assert!(matches!(&second_use.event, Event::DiskUsed { also_on, .. } if also_on == &["n1"]), "{second_use:?}");
+    let [detach, second_use] = truth.harm()[..] else {
+        panic!("two harms were expected: {truth:#?}")
+    };
+    assert!(
+        matches!(&detach.event, Event::Detached { disk, .. } if disk == "disk"),
+        "{detach:?}"
+    );
+    assert!(
+        matches!(&second_use.event, Event::DiskUsed { also_on, .. } if also_on == &["n1"]),
+        "{second_use:?}"
+    );
     drop(holder);
     wait_until("the node to be clean", || node.mounts().is_empty());
 }

@@ -33,5 +33,8 @@ fn main() -> std::process::ExitCode {
         gate::scenarios(),
         lab::scenarios(), // Checks the lab, not unmoor.
     ];
-    unmoor_lab::scenario::main(env!("CARGO_BIN_EXE_lab"), topics.into_iter().flatten().collect())
+    unmoor_lab::scenario::main(
+        env!("CARGO_BIN_EXE_lab"),
+        topics.into_iter().flatten().collect(),
+    )
 }

@@ -7,14 +7,30 @@ pub fn scenarios() -> Vec<Scenario> {
 }
 
 fn name_the_cause_and_touch_nothing() {
-    let cluster = ClusterSpec::new("1.34.3").nodes(2, "1.33.4").user("reader").start();
+    let cluster = ClusterSpec::new("1.34.3")
+        .nodes(2, "1.33.4")
+        .user("reader")
+        .start();
     let shared = Volume::share("shared");
-    cluster.deploy(&[&shared, &Workload::daemon_set("agent").mounts(&shared).only_on("n1").tolerates_everything()]);
+    cluster.deploy(&[
+        &shared,
+        &Workload::daemon_set("agent")
+            .mounts(&shared)
+            .only_on("n1")
+            .tolerates_everything(),
+    ]);
     let step_leaves_a_trace = format!("echo ran >{}", cluster.file("trace"));
-    let plan = Plan::upgrade(&cluster, "1.34.3", Via::Ssh).step("prepare", "trace", &step_leaves_a_trace);
+    let plan =
+        Plan::upgrade(&cluster, "1.34.3", Via::Ssh).step("prepare", "trace", &step_leaves_a_trace);
 
-    for refusal in [bad_usage, missing_permission, unreachable_host, wrong_host, cut_off_collector, unreachable_cluster]
-    {
+    for refusal in [
+        bad_usage,
+        missing_permission,
+        unreachable_host,
+        wrong_host,
+        cut_off_collector,
+        unreachable_cluster,
+    ] {
         refusal(&cluster, plan.clone());
         cluster.assert_untouched();
         assert_eq!(cluster.read_file("trace"), "", "a step ran");
@@ -24,16 +40,32 @@ fn name_the_cause_and_touch_nothing() {
 
 #[track_caller]
 fn apply(cluster: &Cluster, plan: &Plan) -> Output {
-    cluster.spawn_unmoor(&["apply", "-f", &plan.write(), "--yes", "-o", "json"]).wait_within(seconds(90))
+    cluster
+        .spawn_unmoor(&["apply", "-f", &plan.write(), "--yes", "-o", "json"])
+        .wait_within(seconds(90))
 }
 
 fn bad_usage(cluster: &Cluster, plan: Plan) {
-    cluster.unmoor(&["apply", "-f", &plan.write()]).exits(2).says("--yes");
-    cluster.unmoor(&["apply", "-f", &plan.write(), "--yes", "--via", "none"]).exits(2).says("none");
-    cluster.unmoor(&["apply", "-f", &plan.write(), "--dry-run"]).exits(0);
-    apply(cluster, &plan.clone().with(json!({"rolout": {}}))).exits(2).says("rolout");
-    apply(cluster, &plan.clone().nodes(&["n1", "n9"])).exits_one_of(&[1, 2]).says("n9");
-    apply(cluster, &plan.target("1.35.0")).exits(1).finds("version-skew");
+    cluster
+        .unmoor(&["apply", "-f", &plan.write()])
+        .exits(2)
+        .says("--yes");
+    cluster
+        .unmoor(&["apply", "-f", &plan.write(), "--yes", "--via", "none"])
+        .exits(2)
+        .says("none");
+    cluster
+        .unmoor(&["apply", "-f", &plan.write(), "--dry-run"])
+        .exits(0);
+    apply(cluster, &plan.clone().with(json!({"rolout": {}})))
+        .exits(2)
+        .says("rolout");
+    apply(cluster, &plan.clone().nodes(&["n1", "n9"]))
+        .exits_one_of(&[1, 2])
+        .says("n9");
+    apply(cluster, &plan.target("1.35.0"))
+        .exits(1)
+        .finds("version-skew");
 }
 
 fn missing_permission(cluster: &Cluster, plan: Plan) {
@@ -51,26 +83,47 @@ fn missing_permission(cluster: &Cluster, plan: Plan) {
         }),
     ]);
     let mut command = cluster.unmoor_command();
-    command.env("KUBECONFIG", cluster.kubeconfig("reader")).args(["apply", "-f", &plan.write(), "--yes", "-o", "json"]);
-    cluster.spawn(&mut command).wait().exits(1).finds("missing-permission").says("eviction");
+    command
+        .env("KUBECONFIG", cluster.kubeconfig("reader"))
+        .args(["apply", "-f", &plan.write(), "--yes", "-o", "json"]);
+    cluster
+        .spawn(&mut command)
+        .wait()
+        .exits(1)
+        .finds("missing-permission")
+        .says("eviction");
 }
 
 fn unreachable_host(cluster: &Cluster, plan: Plan) {
     // The node's sshd listens only on port 22.
-    let closed_port = json!({"host": {"ssh": {"options": ["-F", cluster.ssh_config(), "-p", "2222"]}}});
-    apply(cluster, &plan.clone().with(closed_port)).exits(3).finds("host-unreachable").says("Connection refused");
+    let closed_port =
+        json!({"host": {"ssh": {"options": ["-F", cluster.ssh_config(), "-p", "2222"]}}});
+    apply(cluster, &plan.clone().with(closed_port))
+        .exits(3)
+        .finds("host-unreachable")
+        .says("Connection refused");
 
     let no_image = json!({"host": {"via": "pod", "pod": {"image": "localhost/absent:1"}}});
-    apply(cluster, &plan.with(no_image)).exits(3).finds("host-unreachable").says("localhost/absent:1");
+    apply(cluster, &plan.with(no_image))
+        .exits(3)
+        .finds("host-unreachable")
+        .says("localhost/absent:1");
 }
 
 /// n2 is clean, so to take its word for n1 would be to upgrade n1 under a mount.
 fn wrong_host(cluster: &Cluster, plan: Plan) {
     let enter = Via::template(cluster);
-    let always_n2 =
-        cluster.write_file("always-n2", &format!("shift; exec {} n2 \"$@\"", enter[..enter.len() - 1].join(" ")));
+    let always_n2 = cluster.write_file(
+        "always-n2",
+        &format!(
+            "shift; exec {} n2 \"$@\"",
+            enter[..enter.len() - 1].join(" ")
+        ),
+    );
     let host = json!({"host": {"via": "command", "command": ["sh", always_n2, "{node}"]}});
-    apply(cluster, &plan.nodes(&["n1"]).with(host)).exits(3).finds("host-unreachable");
+    apply(cluster, &plan.nodes(&["n1"]).with(host))
+        .exits(3)
+        .finds("host-unreachable");
 }
 
 /// What is left of a report must not pass for all of it, not even on a node that is clean.
@@ -99,12 +152,22 @@ fn cut_off_collector(cluster: &Cluster, plan: Plan) {
         verify(&cut_at(percent)).exits(3).finds("host-unreachable");
     }
     let host = json!({"host": {"via": "command", "command": through(&cut_at(50))}});
-    apply(cluster, &plan.with(host)).exits(3).finds("host-unreachable");
+    apply(cluster, &plan.with(host))
+        .exits(3)
+        .finds("host-unreachable");
 }
 
 fn unreachable_cluster(cluster: &Cluster, plan: Plan) {
     let config = std::fs::read_to_string(cluster.kubeconfig("reader")).expect("the lab wrote it");
-    let closed_port = cluster.write_file("closed-port", &config.replace("198.18.0.1", "198.18.0.1:1"));
-    let refusal = cluster.unmoor(&["apply", "-f", &plan.write(), "--yes", "--kubeconfig", &closed_port]);
+    let closed_port =
+        cluster.write_file("closed-port", &config.replace("198.18.0.1", "198.18.0.1:1"));
+    let refusal = cluster.unmoor(&[
+        "apply",
+        "-f",
+        &plan.write(),
+        "--yes",
+        "--kubeconfig",
+        &closed_port,
+    ]);
     refusal.exits(3).says("198.18.0.1:1");
 }

@@ -11,7 +11,9 @@ pub fn scenarios() -> Vec<Scenario> {
 }
 
 fn fixture(name: &str) -> Value {
-    let path = unmoor_lab::home::repository().join("tests/fixtures").join(name);
+    let path = unmoor_lab::home::repository()
+        .join("tests/fixtures")
+        .join(name);
     serde_json::from_slice(&std::fs::read(path).or_fail()).or_fail()
 }
 
@@ -19,8 +21,12 @@ fn fixture(name: &str) -> Value {
 fn scan(snapshot: &Value) -> Output {
     let file = tempfile::NamedTempFile::new().or_fail();
     serde_json::to_writer(&file, snapshot).or_fail();
-    capture(command(unmoor_lab::unmoor::program()).args(["scan", "-o", "json", "--snapshot"]).arg(file.path()))
-        .or_fail()
+    capture(
+        command(unmoor_lab::unmoor::program())
+            .args(["scan", "-o", "json", "--snapshot"])
+            .arg(file.path()),
+    )
+    .or_fail()
 }
 
 fn the_sample_shows_its_damage() {
@@ -36,17 +42,30 @@ fn the_sample_shows_its_damage() {
     }
     names(&report, "warning", "force-detach-risk", &["uploads"]);
     assert_eq!(alarms(&report).len(), 6, "{report}");
-    assert!(!report.json()["findings"].to_string().contains("\"n3\""), "the healthy node has a finding: {report}");
+    assert!(
+        !report.json()["findings"].to_string().contains("\"n3\""),
+        "the healthy node has a finding: {report}"
+    );
 }
 
 /// No real kubelet in the lab stays in this state, so the recording was edited into it.
 fn not_registered_is_diagnosed() {
     const FLAG: &str = "--force-delete-stuck-pods";
     let recording = fixture("not-registered.json");
-    names(&scan(&recording).exits(1), "blocker", "pod-stuck-terminating", &["web-0", "not registered", FLAG]);
+    names(
+        &scan(&recording).exits(1),
+        "blocker",
+        "pod-stuck-terminating",
+        &["web-0", "not registered", FLAG],
+    );
 
-    let pods = recording["snapshot"]["cluster"]["pods"]["n1"].as_object().expect("the node has pods");
-    let (uid, pod) = pods.iter().find(|(_, pod)| pod["name"] == "web-0").expect("it is there");
+    let pods = recording["snapshot"]["cluster"]["pods"]["n1"]
+        .as_object()
+        .expect("the node has pods");
+    let (uid, pod) = pods
+        .iter()
+        .find(|(_, pod)| pod["name"] == "web-0")
+        .expect("it is there");
     let mut in_time = recording.clone();
     in_time["snapshot"]["taken"] = pod["deleted"].clone();
     scan(&in_time).exits(0);
@@ -60,11 +79,17 @@ fn not_registered_is_diagnosed() {
         ("/otherTables/0/mounts", volume),
     ] {
         let mut edited = recording.clone();
-        match edited["snapshot"]["hosts"]["n1"]["seen"].pointer_mut(place).expect("the host was seen") {
+        match edited["snapshot"]["hosts"]["n1"]["seen"]
+            .pointer_mut(place)
+            .expect("the host was seen")
+        {
             Value::Array(mounts) => mounts.push(trace),
             processes => processes["999"] = trace,
         }
         let report = scan(&edited).exits(1).finds("pod-stuck-terminating");
-        assert!(!report.stdout.contains(FLAG), "with a trace in {place}, {report}");
+        assert!(
+            !report.stdout.contains(FLAG),
+            "with a trace in {place}, {report}"
+        );
     }
 }

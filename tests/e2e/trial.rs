@@ -22,14 +22,24 @@ impl<'a> Trial<'a> {
 
     /// A step that notes its start, then runs `script`.
     pub fn step(&self, name: &str, script: &str) -> Value {
-        let run = format!("echo \"$UNMOOR_NODE {name}\" >>{}\n{script}", self.cluster.file(self.name));
+        let run = format!(
+            "echo \"$UNMOOR_NODE {name}\" >>{}\n{script}",
+            self.cluster.file(self.name)
+        );
         json!({"name": name, "run": run})
     }
 
     /// A step that notes its start, then waits for [`Self::resume`].
     pub fn pause(&self, name: &str) -> Value {
-        let signal = self.cluster.file(&self.signal(&format!("$UNMOOR_NODE {name}")));
-        self.step(name, &format!("echo \"pausing on $UNMOOR_NODE\"; until [ -e \"{signal}\" ]; do sleep 0.2; done"))
+        let signal = self
+            .cluster
+            .file(&self.signal(&format!("$UNMOOR_NODE {name}")));
+        self.step(
+            name,
+            &format!(
+                "echo \"pausing on $UNMOOR_NODE\"; until [ -e \"{signal}\" ]; do sleep 0.2; done"
+            ),
+        )
     }
 
     /// Ends a pause, now or when it comes. Here and below, a start is spelt `NODE STEP`.
@@ -38,7 +48,11 @@ impl<'a> Trial<'a> {
     }
 
     pub fn starts(&self) -> Vec<String> {
-        self.cluster.read_file(self.name).lines().map(String::from).collect()
+        self.cluster
+            .read_file(self.name)
+            .lines()
+            .map(String::from)
+            .collect()
     }
 
     pub fn has_started(&self, start: &str) -> bool {
@@ -47,7 +61,9 @@ impl<'a> Trial<'a> {
 
     #[track_caller]
     pub fn reach(&self, run: &mut Process, start: &str) {
-        run.runs_until(&format!("the step {start} starts"), || self.has_started(start));
+        run.runs_until(&format!("the step {start} starts"), || {
+            self.has_started(start)
+        });
     }
 
     /// Exactly these steps ran, in this order, and the cluster is clean.
@@ -64,7 +80,11 @@ impl<'a> Trial<'a> {
         self.cluster.assert_nothing_left();
         assert_eq!(self.cluster.find("Lease", LEASE), None);
         for node in self.cluster.nodes() {
-            assert!(node.is_ready() && !node.is_cordoned(), "{} is not back in service", node.name);
+            assert!(
+                node.is_ready() && !node.is_cordoned(),
+                "{} is not back in service",
+                node.name
+            );
             wait_until(&format!("the steps on {} to end", node.name), || {
                 !node.sh("ps -eo args").contains("/var/lib/unmoor")
             });
@@ -90,6 +110,8 @@ pub fn apply(cluster: &Cluster, plan: &Plan, more: &[&str]) -> Output {
 /// One node's entry in the JSON envelope.
 #[track_caller]
 pub fn reported(output: &Output, node: &str) -> Value {
-    let entry = output.json()["nodes"].as_array().and_then(|all| all.iter().find(|it| it["name"] == node).cloned());
+    let entry = output.json()["nodes"]
+        .as_array()
+        .and_then(|all| all.iter().find(|it| it["name"] == node).cloned());
     entry.unwrap_or_else(|| panic!("expected an entry for {node}, but {output}"))
 }

@@ -7,7 +7,10 @@ use crate::samples::{self, HOSTILE};
 #[test]
 fn each_node_has_its_bars_and_its_evidence() {
     let names: Vec<String> = (0..300).map(|index| format!("n{index}")).collect();
-    let page = html(&Report::new("apply", Outcome::Held, ""), &samples::run(&names));
+    let page = html(
+        &Report::new("apply", Outcome::Held, ""),
+        &samples::run(&names),
+    );
     // Once on the run's scale, and once on the turn's own.
     assert_eq!(page.matches("title=\"upgrade: ").count(), 2 * 300);
     assert_eq!(page.matches("title=\"settle: 25s from ").count(), 2 * 299);
@@ -20,9 +23,15 @@ fn each_node_has_its_bars_and_its_evidence() {
 
 #[test]
 fn bars_are_placed_by_time() {
-    let page = html(&Report::new("apply", Outcome::Held, ""), &samples::run(&["n1".into()]));
+    let page = html(
+        &Report::new("apply", Outcome::Held, ""),
+        &samples::run(&["n1".into()]),
+    );
     // The turn takes 85 s, and `upgrade` its last 30.
-    assert!(page.contains("class=\"upgrade\" style=\"left:64.706%;width:35.294%\""), "{page}");
+    assert!(
+        page.contains("class=\"upgrade\" style=\"left:64.706%;width:35.294%\""),
+        "{page}"
+    );
 }
 
 #[test]
@@ -44,9 +53,18 @@ fn only_success_looks_good() {
 fn hostile_text_adds_no_tag_or_attribute() {
     let page = |text: &str| {
         let mut events = samples::run(&[text.to_owned()]);
-        events.push(Event { happening: Happening::Did(text.into()), node: None, ..events[0].clone() });
-        events
-            .push(Event { happening: Happening::Ended { success: false, message: text.into() }, ..events[0].clone() });
+        events.push(Event {
+            happening: Happening::Did(text.into()),
+            node: None,
+            ..events[0].clone()
+        });
+        events.push(Event {
+            happening: Happening::Ended {
+                success: false,
+                message: text.into(),
+            },
+            ..events[0].clone()
+        });
         html(&samples::filled_with(text), &events)
     };
     let markup = |page: String| page.matches(['<', '>', '"']).collect::<String>();

@@ -25,8 +25,14 @@ fn parsed(report: &Report) -> (Vec<String>, String) {
 #[test]
 fn remedies_can_be_copied() {
     let (code, rest) = parsed(&samples::blocked());
-    assert!(code.contains(&"  remedy: unmoor repair n2".to_owned()), "{code:?}");
-    assert!(rest.contains("Code(Borrowed(\"legacy-staging-path\"))"), "{rest}");
+    assert!(
+        code.contains(&"  remedy: unmoor repair n2".to_owned()),
+        "{code:?}"
+    );
+    assert!(
+        rest.contains("Code(Borrowed(\"legacy-staging-path\"))"),
+        "{rest}"
+    );
 }
 
 #[test]
@@ -34,25 +40,45 @@ fn only_success_has_a_tick() {
     for report in samples::failures() {
         let (code, rest) = parsed(&report);
         assert!(rest.contains('❌') && !rest.contains('✅'), "{rest}");
-        assert_eq!(code.contains(&"error: the cause".to_owned()), report.error.is_some());
+        assert_eq!(
+            code.contains(&"error: the cause".to_owned()),
+            report.error.is_some()
+        );
     }
-    assert!(parsed(&Report::new("check", Outcome::Ok, "")).1.contains('✅'));
+    assert!(
+        parsed(&Report::new("check", Outcome::Ok, ""))
+            .1
+            .contains('✅')
+    );
 }
 
 #[test]
 fn hostile_text_never_leaves_its_code_block() {
     let (code, rest) = parsed(&samples::filled_with(HOSTILE));
     assert_eq!(rest, parsed(&samples::filled_with("harmless")).1);
-    assert!(!code.iter().any(|line| line.trim_start().starts_with("::")), "{code:?}");
-    assert!(code.iter().any(|line| line.contains("<script>alert(1)</script>")));
+    assert!(
+        !code.iter().any(|line| line.trim_start().starts_with("::")),
+        "{code:?}"
+    );
+    assert!(
+        code.iter()
+            .any(|line| line.contains("<script>alert(1)</script>"))
+    );
 }
 
 #[test]
 fn any_report_fits_a_pull_request_comment_and_names_every_rule() {
     let mut report = samples::fleet();
-    for (&rule, index) in Rule::ALL.iter().flat_map(|rule| (0..20).map(move |index| (rule, index))) {
+    for (&rule, index) in Rule::ALL
+        .iter()
+        .flat_map(|rule| (0..20).map(move |index| (rule, index)))
+    {
         for new in [Finding::blocker, Finding::warning, Finding::note] {
-            report.findings.push(new(rule, "long ".repeat(50)).on("n1").remedy(format!("mend {index} now")));
+            report.findings.push(
+                new(rule, "long ".repeat(50))
+                    .on("n1")
+                    .remedy(format!("mend {index} now")),
+            );
         }
     }
     let length = render(&report, Format::Markdown).chars().count();
@@ -60,5 +86,9 @@ fn any_report_fits_a_pull_request_comment_and_names_every_rule() {
     let (code, rest) = parsed(&report);
     assert!(Rule::ALL.iter().all(|rule| rest.contains(rule.name())));
     assert!(code.iter().any(|line| line.contains("left out")));
-    assert!(code.iter().filter(|line| line.contains("remedy: mend")).all(|line| line.ends_with(" now")));
+    assert!(
+        code.iter()
+            .filter(|line| line.contains("remedy: mend"))
+            .all(|line| line.ends_with(" now"))
+    );
 }

@@ -24,7 +24,11 @@ pub const FAILED: [Outcome; 7] = [
 ];
 
 pub fn source() -> PlanSource {
-    PlanSource { path: "./plans/my plan.yaml".into(), target_line: 6, nodes_line: 8 }
+    PlanSource {
+        path: "./plans/my plan.yaml".into(),
+        target_line: 6,
+        nodes_line: 8,
+    }
 }
 
 pub fn render(report: &Report, format: Format) -> String {
@@ -32,15 +36,25 @@ pub fn render(report: &Report, format: Format) -> String {
 }
 
 pub fn node(name: &str) -> NodeReport {
-    NodeReport { name: name.into(), inspected: true, kubelet_version: Some("v1.23.6".into()), ..Default::default() }
+    NodeReport {
+        name: name.into(),
+        inspected: true,
+        kubelet_version: Some("v1.23.6".into()),
+        ..Default::default()
+    }
 }
 
 pub fn stale_mount(node: &str, volume: &str) -> Finding {
-    Finding::blocker(Rule::LegacyStagingPath, "is staged where this kubelet will never unmount it")
-        .on(node)
-        .about(ObjectRef::new("PersistentVolume", "", volume))
-        .at(format!("/var/lib/kubelet/plugins/kubernetes.io/csi/pv/{volume}/globalmount"))
-        .remedy(format!("unmoor repair {node}"))
+    Finding::blocker(
+        Rule::LegacyStagingPath,
+        "is staged where this kubelet will never unmount it",
+    )
+    .on(node)
+    .about(ObjectRef::new("PersistentVolume", "", volume))
+    .at(format!(
+        "/var/lib/kubelet/plugins/kubernetes.io/csi/pv/{volume}/globalmount"
+    ))
+    .remedy(format!("unmoor repair {node}"))
 }
 
 /// Its findings are out of order.
@@ -55,7 +69,11 @@ pub fn blocked() -> Report {
         stale_mount("n1", "cache"),
     ];
     let summary = "The plan would be stopped.";
-    Report { nodes: vec![node("n1"), node("n2")], findings, ..Report::new("check", Outcome::Blocked, summary) }
+    Report {
+        nodes: vec![node("n1"), node("n2")],
+        findings,
+        ..Report::new("check", Outcome::Blocked, summary)
+    }
 }
 
 /// Every field holds `text`.
@@ -68,7 +86,11 @@ pub fn filled_with(text: &str) -> Report {
         phase: Some(Phase::Upgrade),
         state: Some(text.into()),
         waiting_for: Some(text.into()),
-        steps: vec![StepReport { name: text.into(), state: text.into(), log: text.into() }],
+        steps: vec![StepReport {
+            name: text.into(),
+            state: text.into(),
+            log: text.into(),
+        }],
         ..node(text)
     };
     let preview = Preview {
@@ -80,9 +102,19 @@ pub fn filled_with(text: &str) -> Report {
         actions: vec![text.into()],
     };
     Report {
-        nodes: vec![held, NodeReport { preview: Some(preview), ..node(&format!("{text}2")) }],
+        nodes: vec![
+            held,
+            NodeReport {
+                preview: Some(preview),
+                ..node(&format!("{text}2"))
+            },
+        ],
         findings: vec![
-            Finding::blocker(Rule::MountBusy, text).on(text).about(object).at(format!("/{text}")).remedy(text),
+            Finding::blocker(Rule::MountBusy, text)
+                .on(text)
+                .about(object)
+                .at(format!("/{text}"))
+                .remedy(text),
         ],
         error: Some(Failure::new(Outcome::Held, text, text)),
         ..Report::new("apply", Outcome::Held, text)
@@ -92,22 +124,42 @@ pub fn filled_with(text: &str) -> Report {
 /// Each way to fail: with no detail at all, with an error, and for want of evidence.
 pub fn failures() -> Vec<Report> {
     let bare = FAILED.map(|outcome| Report::new("apply", outcome, ""));
-    let errors = FAILED.map(|outcome| Report::failed("check", Failure::new(outcome, "the cause", "the cure")));
+    let errors = FAILED
+        .map(|outcome| Report::failed("check", Failure::new(outcome, "the cause", "the cure")));
     let unreachable = Report {
         findings: vec![Finding::warning(Rule::HostUnreachable, "ssh timed out").on("n1")],
         ..Report::new("scan", Outcome::Unknown, "")
     };
-    bare.into_iter().chain(errors).chain([unreachable]).collect()
+    bare.into_iter()
+        .chain(errors)
+        .chain([unreachable])
+        .collect()
 }
 
 /// A thousand nodes, each with damage, of which one is held.
 pub fn fleet() -> Report {
     let names: Vec<String> = (0..1000).map(|index| format!("node-{index:04}")).collect();
-    let mut nodes: Vec<NodeReport> =
-        names.iter().map(|name| NodeReport { state: Some("pending".into()), ..node(name) }).collect();
-    nodes[700] = NodeReport { held: true, phase: Some(Phase::Evict), ..nodes[700].clone() };
-    let findings = names.iter().flat_map(|name| [stale_mount(name, "db"), stale_mount(name, "logs")]).collect();
-    Report { nodes, findings, ..Report::new("apply", Outcome::Held, "1 node is held.") }
+    let mut nodes: Vec<NodeReport> = names
+        .iter()
+        .map(|name| NodeReport {
+            state: Some("pending".into()),
+            ..node(name)
+        })
+        .collect();
+    nodes[700] = NodeReport {
+        held: true,
+        phase: Some(Phase::Evict),
+        ..nodes[700].clone()
+    };
+    let findings = names
+        .iter()
+        .flat_map(|name| [stale_mount(name, "db"), stale_mount(name, "logs")])
+        .collect();
+    Report {
+        nodes,
+        findings,
+        ..Report::new("apply", Outcome::Held, "1 node is held.")
+    }
 }
 
 /// Nodes take their turns, ten at a time in a large fleet. The last stops in `upgrade`.
@@ -121,7 +173,11 @@ pub fn run(names: &[String]) -> Vec<Event> {
         let mut emit = |after: usize, happening| {
             seconds += after;
             let time = start + SignedDuration::from_secs(seconds as i64);
-            events.push(Event { time, node: Some(name.clone()), happening });
+            events.push(Event {
+                time,
+                node: Some(name.clone()),
+                happening,
+            });
         };
         let evidence = Evidence {
             boot_id: format!("boot-{index}"),
@@ -136,19 +192,37 @@ pub fn run(names: &[String]) -> Vec<Event> {
         emit(4, Happening::Entered(Prepare));
         emit(15, Happening::Entered(Cordon));
         emit(1, Happening::Entered(Evict));
-        emit(1, Happening::Waiting("pdb/shop/web allows 0 disruptions".into()));
-        emit(20 + index * 17 % 40, Happening::Did("evicted pod/shop/web-0".into()));
+        emit(
+            1,
+            Happening::Waiting("pdb/shop/web allows 0 disruptions".into()),
+        );
+        emit(
+            20 + index * 17 % 40,
+            Happening::Did("evicted pod/shop/web-0".into()),
+        );
         emit(2, Happening::Entered(Verify));
         emit(12, Happening::Proved(evidence));
         emit(0, Happening::Entered(Upgrade));
         if index + 1 == names.len() {
-            emit(30, Happening::Ended { success: false, message: "step kubelet failed with status 100".into() });
+            emit(
+                30,
+                Happening::Ended {
+                    success: false,
+                    message: "step kubelet failed with status 100".into(),
+                },
+            );
             continue;
         }
         emit(35, Happening::Entered(Confirm));
         emit(14, Happening::Entered(Release));
         emit(4, Happening::Entered(Settle));
-        emit(25, Happening::Ended { success: true, message: "upgraded to v1.24.3".into() });
+        emit(
+            25,
+            Happening::Ended {
+                success: true,
+                message: "upgraded to v1.24.3".into(),
+            },
+        );
     }
     events.sort_by_key(|event| event.time);
     events
@@ -156,6 +230,8 @@ pub fn run(names: &[String]) -> Vec<Event> {
 
 /// Nothing in it can steer a terminal.
 pub fn assert_inert(text: &str) {
-    let steering = text.chars().find(|&c| (c.is_control() && c != '\n') || c == '\u{202e}');
+    let steering = text
+        .chars()
+        .find(|&c| (c.is_control() && c != '\n') || c == '\u{202e}');
     assert_eq!(steering, None, "{text}");
 }

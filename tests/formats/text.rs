@@ -13,7 +13,11 @@ fn plain(report: &Report) -> String {
 #[test]
 fn findings_are_grouped_worst_first_under_their_remedies() {
     let mut report = samples::blocked();
-    report.findings.iter_mut().filter(|finding| finding.node != Some("n2".into())).for_each(|other| other.path = None);
+    report
+        .findings
+        .iter_mut()
+        .filter(|finding| finding.node != Some("n2".into()))
+        .for_each(|other| other.path = None);
     let expected = "\
 blocker[legacy-staging-path] A volume is staged at the path that kubelets used before 1.24 (3 findings on 2 nodes)
   remedy: unmoor repair n1
@@ -41,14 +45,35 @@ fn nodes_show_their_state_log_and_preview() {
     let held = NodeReport {
         held: true,
         phase: Some(Phase::Upgrade),
-        steps: vec![StepReport { name: "upgrade-kubelet".into(), state: "failed with status 100".into(), log }],
+        steps: vec![StepReport {
+            name: "upgrade-kubelet".into(),
+            state: "failed with status 100".into(),
+            log,
+        }],
         ..samples::node("n1")
     };
-    let idle = NodeReport { state: Some("pending".into()), ..samples::node("worker-2") };
-    let pods = ["web-0", "db-0"].map(|name| ObjectRef::new("Pod", "shop", name)).to_vec();
+    let idle = NodeReport {
+        state: Some("pending".into()),
+        ..samples::node("worker-2")
+    };
+    let pods = ["web-0", "db-0"]
+        .map(|name| ObjectRef::new("Pod", "shop", name))
+        .to_vec();
     let actions = vec!["step fetch".into(), "step kubelet".into()];
-    let preview = Some(Preview { down: pods[1..].to_vec(), evicted: pods, actions, ..Default::default() });
-    let nodes = vec![held, idle, NodeReport { preview, ..samples::node("n3") }];
+    let preview = Some(Preview {
+        down: pods[1..].to_vec(),
+        evicted: pods,
+        actions,
+        ..Default::default()
+    });
+    let nodes = vec![
+        held,
+        idle,
+        NodeReport {
+            preview,
+            ..samples::node("n3")
+        },
+    ];
     let expected = "\
 NODE      KUBELET  HELD  PHASE    STATE
 n1        v1.23.6  yes   upgrade  -
@@ -67,26 +92,46 @@ Steps on n1
 
 stopped with nodes held
 ";
-    assert_eq!(plain(&Report { nodes, ..Report::new("apply", Outcome::Held, "") }), expected);
+    assert_eq!(
+        plain(&Report {
+            nodes,
+            ..Report::new("apply", Outcome::Held, "")
+        }),
+        expected
+    );
 }
 
 #[test]
 fn a_fleet_is_folded_but_keeps_its_held_node_and_every_remedy() {
     let text = plain(&samples::fleet());
-    let (remedies, rest): (Vec<&str>, Vec<&str>) = text.lines().partition(|line| line.starts_with("  remedy: "));
+    let (remedies, rest): (Vec<&str>, Vec<&str>) = text
+        .lines()
+        .partition(|line| line.starts_with("  remedy: "));
     assert_eq!(remedies.len(), 1000);
     assert!(rest.len() < 40, "{rest:#?}");
     for expected in ["node-0700", "and 996 more", "and 1990 more findings"] {
-        assert!(rest.iter().any(|line| line.contains(expected)), "{expected} is missing from {rest:#?}");
+        assert!(
+            rest.iter().any(|line| line.contains(expected)),
+            "{expected} is missing from {rest:#?}"
+        );
     }
 }
 
 #[test]
 fn hostile_text_neither_steers_the_terminal_nor_starts_a_line() {
-    let escapes = |text: &str| render(&samples::filled_with(text), Format::Text).matches("\x1b[2J").count();
+    let escapes = |text: &str| {
+        render(&samples::filled_with(text), Format::Text)
+            .matches("\x1b[2J")
+            .count()
+    };
     assert_eq!(escapes(HOSTILE), 0);
     let text = plain(&samples::filled_with(HOSTILE));
     samples::assert_inert(&text);
     assert!(text.contains("EVIL\\u{1b}[2J"));
-    assert!(!text.lines().any(|line| line.trim_start().starts_with("::error")), "{text}");
+    assert!(
+        !text
+            .lines()
+            .any(|line| line.trim_start().starts_with("::error")),
+        "{text}"
+    );
 }

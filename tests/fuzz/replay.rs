@@ -10,7 +10,12 @@ use unmoor::rules::{clean, damage};
 
 /// All three rounds in one, as the parsers pass over sections that are not theirs.
 pub fn parse(output: &[u8]) -> Option<Host> {
-    let survey::Survey { mut host, program, table_digest, .. } = survey::parse("M", output).ok()?;
+    let survey::Survey {
+        mut host,
+        program,
+        table_digest,
+        ..
+    } = survey::parse("M", output).ok()?;
     let sections = Sections::parse("M", output).ok()?;
     collect::read_layout(&sections, &[], program.as_ref(), &mut host).ok()?;
     let questions = collect::questions(&host);
@@ -22,13 +27,24 @@ pub fn parse(output: &[u8]) -> Option<Host> {
 pub fn judge(output: &[u8]) -> Option<bool> {
     let _ = (frame::reply("M", output.to_vec()), mountinfo::parse(output));
     let host = parse(output)?;
-    let has_volume =
-        host.table.mounts.iter().any(|mount| mount.point.as_str().starts_with("/k/plugins/kubernetes.io/csi/pv/db/"));
-    let node = Node { name: "n1".into(), boot_id: "boot".into(), ..Node::default() };
+    let has_volume = host.table.mounts.iter().any(|mount| {
+        mount
+            .point
+            .as_str()
+            .starts_with("/k/plugins/kubernetes.io/csi/pv/db/")
+    });
+    let node = Node {
+        name: "n1".into(),
+        boot_id: "boot".into(),
+        ..Node::default()
+    };
     let (cluster, now, sight) = (Cluster::default(), host.now, Sight::Seen(Box::new(host)));
     let scene = Scene::new(&cluster, &node, &sight, now);
     damage::find(&scene);
     let is_clean = clean::prove(&scene, None).is_ok();
-    assert!(!(has_volume && is_clean), "a mounted volume was called clean");
+    assert!(
+        !(has_volume && is_clean),
+        "a mounted volume was called clean"
+    );
     Some(is_clean)
 }

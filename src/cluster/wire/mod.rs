@@ -61,7 +61,10 @@ struct LabelSelector {
 
 impl From<LabelSelector> for Selector {
     fn from(selector: LabelSelector) -> Self {
-        selector.match_expressions.into_iter().fold(Selector::of_labels(&selector.match_labels), Selector::and)
+        selector
+            .match_expressions
+            .into_iter()
+            .fold(Selector::of_labels(&selector.match_labels), Selector::and)
     }
 }
 
@@ -73,16 +76,26 @@ struct NodeSelector {
 
 /// One decoded object, ready to be filed.
 pub enum Object {
-    Namespace { name: String, uid: String },
+    Namespace {
+        name: String,
+        uid: String,
+    },
     Node(Box<Node>),
     CsiNode(String, CsiNode),
     Pod(Box<Pod>),
     Workload(Box<Workload>),
     Budget(Box<Budget>),
-    Claim { namespace: String, name: String, volume: String },
+    Claim {
+        namespace: String,
+        name: String,
+        volume: String,
+    },
     Volume(Box<PersistentVolume>),
     Attachment(Box<Attachment>),
-    Driver { name: String, attaches: bool },
+    Driver {
+        name: String,
+        attaches: bool,
+    },
 }
 
 impl Object {
@@ -98,14 +111,22 @@ impl Object {
             Self::CsiNode(name, csi) => drop(cluster.csi_nodes.insert(name, csi)),
             Self::Pod(pod) => cluster.put_pod(*pod),
             Self::Workload(workload) => {
-                cluster.workloads.insert(&workload.kind.clone(), &workload.uid.clone(), *workload)
+                cluster
+                    .workloads
+                    .insert(&workload.kind.clone(), &workload.uid.clone(), *workload)
             }
             Self::Budget(budget) => cluster.put_budget(*budget),
-            Self::Claim { namespace, name, volume } => cluster.claims.insert(&namespace, &name, volume),
+            Self::Claim {
+                namespace,
+                name,
+                volume,
+            } => cluster.claims.insert(&namespace, &name, volume),
             Self::Volume(volume) => drop(cluster.volumes.insert(volume.name.clone(), *volume)),
-            Self::Attachment(attachment) => {
-                cluster.attachments.insert(&attachment.node.clone(), &attachment.name.clone(), *attachment)
-            }
+            Self::Attachment(attachment) => cluster.attachments.insert(
+                &attachment.node.clone(),
+                &attachment.name.clone(),
+                *attachment,
+            ),
             Self::Driver { attaches: true, .. } => {}
             Self::Driver { name, .. } => drop(cluster.unattached_drivers.insert(name)),
         }
@@ -118,11 +139,19 @@ impl Object {
             Self::Node(node) => drop(cluster.nodes.remove(&node.name)),
             Self::CsiNode(name, _) => drop(cluster.csi_nodes.remove(name)),
             Self::Pod(pod) => drop(cluster.pods.remove(bound_to.unwrap_or(&pod.node), &pod.uid)),
-            Self::Workload(workload) => drop(cluster.workloads.remove(&workload.kind, &workload.uid)),
+            Self::Workload(workload) => {
+                drop(cluster.workloads.remove(&workload.kind, &workload.uid))
+            }
             Self::Budget(budget) => cluster.remove_budget(&budget.namespace, &budget.name),
-            Self::Claim { namespace, name, .. } => drop(cluster.claims.remove(namespace, name)),
+            Self::Claim {
+                namespace, name, ..
+            } => drop(cluster.claims.remove(namespace, name)),
             Self::Volume(volume) => drop(cluster.volumes.remove(&volume.name)),
-            Self::Attachment(attachment) => drop(cluster.attachments.remove(&attachment.node, &attachment.name)),
+            Self::Attachment(attachment) => drop(
+                cluster
+                    .attachments
+                    .remove(&attachment.node, &attachment.name),
+            ),
             Self::Driver { name, .. } => drop(cluster.unattached_drivers.remove(name)),
         }
     }

@@ -69,9 +69,20 @@ struct Info {
 }
 
 impl From<WireNode> for Node {
-    fn from(WireNode { mut metadata, spec, status }: WireNode) -> Self {
-        metadata.annotations.retain(|key, _| key == ANNOTATION || AUTOSCALER_GUARDS.contains(&key.as_str()));
-        let ready = status.conditions.iter().find(|condition| condition.r#type == "Ready");
+    fn from(
+        WireNode {
+            mut metadata,
+            spec,
+            status,
+        }: WireNode,
+    ) -> Self {
+        metadata
+            .annotations
+            .retain(|key, _| key == ANNOTATION || AUTOSCALER_GUARDS.contains(&key.as_str()));
+        let ready = status
+            .conditions
+            .iter()
+            .find(|condition| condition.r#type == "Ready");
         let info = status.node_info;
         Self {
             name: metadata.name,
@@ -89,11 +100,19 @@ impl From<WireNode> for Node {
             runtime: info.container_runtime_version,
             boot_id: info.boot_id,
             machine_id: info.machine_id,
-            addresses: status.addresses.into_iter().map(|address| (address.r#type, address.address)).collect(),
+            addresses: status
+                .addresses
+                .into_iter()
+                .map(|address| (address.r#type, address.address))
+                .collect(),
             max_pods: quantity(&status.allocatable.pods) as usize,
             allocatable: status.allocatable.resources(),
             volumes_in_use: status.volumes_in_use,
-            volumes_attached: status.volumes_attached.into_iter().map(|volume| volume.name).collect(),
+            volumes_attached: status
+                .volumes_attached
+                .into_iter()
+                .map(|volume| volume.name)
+                .collect(),
         }
     }
 }
@@ -119,15 +138,30 @@ struct CsiNodeSpec {
 
 impl Wire for WireCsiNode {
     fn into_object(self, _: &str) -> Object {
-        let migrated = self.metadata.annotations.get("storage.alpha.kubernetes.io/migrated-plugins");
+        let migrated = self
+            .metadata
+            .annotations
+            .get("storage.alpha.kubernetes.io/migrated-plugins");
         let migrated_plugins = migrated
             .iter()
             .flat_map(|list| list.split(','))
             .filter(|name| !name.is_empty())
             .map(String::from)
             .collect();
-        let drivers = self.spec.drivers.into_iter().flatten().map(|driver| driver.name).collect();
-        Object::CsiNode(self.metadata.name, CsiNode { drivers, migrated_plugins })
+        let drivers = self
+            .spec
+            .drivers
+            .into_iter()
+            .flatten()
+            .map(|driver| driver.name)
+            .collect();
+        Object::CsiNode(
+            self.metadata.name,
+            CsiNode {
+                drivers,
+                migrated_plugins,
+            },
+        )
     }
 }
 
@@ -139,6 +173,9 @@ pub struct WireNamespace {
 
 impl Wire for WireNamespace {
     fn into_object(self, _: &str) -> Object {
-        Object::Namespace { name: self.metadata.name, uid: self.metadata.uid }
+        Object::Namespace {
+            name: self.metadata.name,
+            uid: self.metadata.uid,
+        }
     }
 }

@@ -72,7 +72,10 @@ pub(super) struct ResourceList {
 
 impl ResourceList {
     pub(super) fn resources(&self) -> Resources {
-        Resources { cpu: (quantity(&self.cpu) * 1000.0).round() as i64, memory: quantity(&self.memory) as i64 }
+        Resources {
+            cpu: (quantity(&self.cpu) * 1000.0).round() as i64,
+            memory: quantity(&self.memory) as i64,
+        }
     }
 }
 
@@ -162,10 +165,17 @@ impl<'de> Visitor<'de> for WirePodVolume {
 
 impl PodSpec {
     pub(super) fn take_placement(&mut self) -> Placement {
-        let affinity = &mut self.affinity.node_affinity.required_during_scheduling_ignored_during_execution;
+        let affinity = &mut self
+            .affinity
+            .node_affinity
+            .required_during_scheduling_ignored_during_execution;
         // Every pod tolerates these for a while, and nothing here depends on it.
         self.tolerations.retain(|toleration| {
-            !["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"].contains(&toleration.key.as_str())
+            ![
+                "node.kubernetes.io/not-ready",
+                "node.kubernetes.io/unreachable",
+            ]
+            .contains(&toleration.key.as_str())
         });
         self.tolerations.shrink_to_fit();
         Placement {
@@ -178,14 +188,20 @@ impl PodSpec {
     }
 
     pub(super) fn take_volumes(&mut self, pod_name: &str) -> Vec<PodVolume> {
-        let convert = |WirePodVolume { name, field, source }| {
+        let convert = |WirePodVolume {
+                           name,
+                           field,
+                           source,
+                       }| {
             let kind = match field.as_str() {
                 "persistentVolumeClaim" => VolumeKind::Claim(source.claim_name),
                 "ephemeral" => VolumeKind::Claim(format!("{pod_name}-{name}")),
                 "csi" => VolumeKind::InlineCsi(source.driver),
                 "emptyDir" | "" => VolumeKind::EmptyDir,
                 "hostPath" => VolumeKind::HostPath(source.path),
-                "secret" | "configMap" | "projected" | "downwardAPI" | "gitRepo" | "image" => VolumeKind::Projected,
+                "secret" | "configMap" | "projected" | "downwardAPI" | "gitRepo" | "image" => {
+                    VolumeKind::Projected
+                }
                 // A kind that is not known here counts.
                 _ => VolumeKind::Inline(source.into_source(field)),
             };
@@ -197,12 +213,22 @@ impl PodSpec {
     }
 
     fn controller_manager_gates(&self) -> Option<String> {
-        let container = self.containers.iter().find(|container| container.name == "kube-controller-manager")?;
-        let mut words =
-            container.command.iter().chain(&container.args).flat_map(|argument| argument.split_whitespace());
+        let container = self
+            .containers
+            .iter()
+            .find(|container| container.name == "kube-controller-manager")?;
+        let mut words = container
+            .command
+            .iter()
+            .chain(&container.args)
+            .flat_map(|argument| argument.split_whitespace());
         let mut lists = Vec::new();
         while let Some(word) = words.next() {
-            lists.extend(if word == "--feature-gates" { words.next() } else { word.strip_prefix("--feature-gates=") });
+            lists.extend(if word == "--feature-gates" {
+                words.next()
+            } else {
+                word.strip_prefix("--feature-gates=")
+            });
         }
         Some(lists.join(",").replace(['"', '\''], ""))
     }
@@ -215,33 +241,68 @@ fn owner(metadata: &mut Meta) -> Option<Owner> {
         .into_iter()
         .find(|owner| owner.controller || (ours && owner.kind == "Node"))?;
     // Other groups have kinds with the built-in names and other behaviour.
-    let imitates =
-        ["DaemonSet", "ReplicaSet", "StatefulSet"].contains(&owner.kind.as_str()) && owner.api_version != "apps/v1";
+    let imitates = ["DaemonSet", "ReplicaSet", "StatefulSet"].contains(&owner.kind.as_str())
+        && owner.api_version != "apps/v1";
     let kind = if imitates {
-        format!("{}.{}", owner.kind, owner.api_version.split('/').next().unwrap_or_default())
+        format!(
+            "{}.{}",
+            owner.kind,
+            owner.api_version.split('/').next().unwrap_or_default()
+        )
     } else {
         owner.kind
     };
-    Some(Owner { kind, name: owner.name, uid: owner.uid })
+    Some(Owner {
+        kind,
+        name: owner.name,
+        uid: owner.uid,
+    })
 }
 
 impl From<WirePod> for Pod {
-    fn from(WirePod { mut metadata, mut spec, status }: WirePod) -> Self {
-        let condition = |kind: &str| status.conditions.iter().find(|condition| condition.r#type == kind);
-        let states = || {
-            status.container_statuses.iter().chain(&status.init_container_statuses).map(|container| &container.state)
+    fn from(
+        WirePod {
+            mut metadata,
+            mut spec,
+            status,
+        }: WirePod,
+    ) -> Self {
+        let condition = |kind: &str| {
+            status
+                .conditions
+                .iter()
+                .find(|condition| condition.r#type == kind)
         };
-        let waiting =
-            states().filter_map(|state| Some(state.waiting.as_ref()?.reason.clone())).find(|reason| !reason.is_empty());
+        let states = || {
+            status
+                .container_statuses
+                .iter()
+                .chain(&status.init_container_statuses)
+                .map(|container| &container.state)
+        };
+        let waiting = states()
+            .filter_map(|state| Some(state.waiting.as_ref()?.reason.clone()))
+            .find(|reason| !reason.is_empty());
         let unscheduled = condition("PodScheduled")
             .filter(|condition| condition.status == "False")
             .map(|condition| condition.message.clone());
-        let rejected = (!status.reason.is_empty()).then(|| format!("{}: {}", status.reason, status.message));
-        let requests = spec.containers.iter().map(|container| container.resources.requests.resources());
-        let is_mirror = metadata.annotations.contains_key("kubernetes.io/config.mirror");
+        let rejected =
+            (!status.reason.is_empty()).then(|| format!("{}: {}", status.reason, status.message));
+        let requests = spec
+            .containers
+            .iter()
+            .map(|container| container.resources.requests.resources());
+        let is_mirror = metadata
+            .annotations
+            .contains_key("kubernetes.io/config.mirror");
         Self {
             owner: owner(&mut metadata),
-            static_uid: is_mirror.then(|| metadata.annotations.remove("kubernetes.io/config.hash").unwrap_or_default()),
+            static_uid: is_mirror.then(|| {
+                metadata
+                    .annotations
+                    .remove("kubernetes.io/config.hash")
+                    .unwrap_or_default()
+            }),
             holds: metadata
                 .annotations
                 .get(HOLDS_ANNOTATION)
@@ -287,9 +348,15 @@ mod tests {
 
     #[test]
     fn quantities_have_their_values() {
-        for (text, value) in
-            [("110", 110.0), ("250m", 0.25), ("1k", 1e3), ("2Gi", 2147483648.0), ("1e3", 1e3), ("3M", 3e6), ("", 0.0)]
-        {
+        for (text, value) in [
+            ("110", 110.0),
+            ("250m", 0.25),
+            ("1k", 1e3),
+            ("2Gi", 2147483648.0),
+            ("1e3", 1e3),
+            ("3M", 3e6),
+            ("", 0.0),
+        ] {
             assert_eq!(quantity(text), value, "{text}");
         }
     }
@@ -305,12 +372,16 @@ mod tests {
             {"name": "f", "secret": {"secretName": "s"}},
             {"name": "g", "hostPath": {"path": "/"}},
         ]);
-        let pod: Pod =
-            serde_json::from_value::<WirePod>(json!({"metadata": {"name": "p"}, "spec": {"volumes": volumes}}))
-                .unwrap()
-                .into();
+        let pod: Pod = serde_json::from_value::<WirePod>(
+            json!({"metadata": {"name": "p"}, "spec": {"volumes": volumes}}),
+        )
+        .unwrap()
+        .into();
         assert_eq!(
-            pod.volumes.iter().map(PodVolume::is_counted).collect::<Vec<_>>(),
+            pod.volumes
+                .iter()
+                .map(PodVolume::is_counted)
+                .collect::<Vec<_>>(),
             [true, true, true, true, false, false, false]
         );
         assert_eq!(pod.volumes[1].kind, VolumeKind::Claim("p-b".into()));

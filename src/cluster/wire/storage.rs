@@ -15,7 +15,12 @@ pub(super) struct SourceFields {
     pub(super) claim_name: String,
     pub(super) driver: String,
     pub(super) path: String,
-    #[serde(alias = "volumeID", alias = "pdName", alias = "diskURI", alias = "volumePath")]
+    #[serde(
+        alias = "volumeID",
+        alias = "pdName",
+        alias = "diskURI",
+        alias = "volumePath"
+    )]
     volume_handle: String,
     pool: String,
     image: String,
@@ -32,7 +37,15 @@ impl SourceFields {
             "local" | "hostPath" => self.path,
             _ => self.volume_handle,
         };
-        Source { driver: if field == "csi" { self.driver } else { String::new() }, field, id }
+        Source {
+            driver: if field == "csi" {
+                self.driver
+            } else {
+                String::new()
+            },
+            field,
+            id,
+        }
     }
 }
 
@@ -63,14 +76,24 @@ impl Wire for WireVolume {
     fn into_object(self, _: &str) -> Object {
         let spec = self.spec;
         // Besides its capacity, the one object in a volume's spec is its source.
-        let source = spec.rest.into_iter().find(|(field, value)| field != "capacity" && value.is_object());
-        let source =
-            source.map(|(field, value)| SourceFields::deserialize(value).unwrap_or_default().into_source(field));
+        let source = spec
+            .rest
+            .into_iter()
+            .find(|(field, value)| field != "capacity" && value.is_object());
+        let source = source.map(|(field, value)| {
+            SourceFields::deserialize(value)
+                .unwrap_or_default()
+                .into_source(field)
+        });
         Object::Volume(Box::new(PersistentVolume {
             name: self.metadata.name,
             source: source.unwrap_or_default(),
             single_node: spec.access_modes.iter().all(|mode| !mode.ends_with("Many")),
-            node_affinity: spec.node_affinity.required.node_selector_terms.unwrap_or_default(),
+            node_affinity: spec
+                .node_affinity
+                .required
+                .node_selector_terms
+                .unwrap_or_default(),
             claim: spec.claim_ref.map(|claim| (claim.namespace, claim.name)),
         }))
     }
@@ -91,7 +114,11 @@ struct ClaimSpec {
 
 impl Wire for WireClaim {
     fn into_object(self, _: &str) -> Object {
-        Object::Claim { namespace: self.metadata.namespace, name: self.metadata.name, volume: self.spec.volume_name }
+        Object::Claim {
+            namespace: self.metadata.namespace,
+            name: self.metadata.name,
+            volume: self.spec.volume_name,
+        }
     }
 }
 
@@ -155,6 +182,9 @@ struct DriverSpec {
 
 impl Wire for WireDriver {
     fn into_object(self, _: &str) -> Object {
-        Object::Driver { name: self.metadata.name, attaches: self.spec.attach_required != Some(false) }
+        Object::Driver {
+            name: self.metadata.name,
+            attaches: self.spec.attach_required != Some(false),
+        }
     }
 }

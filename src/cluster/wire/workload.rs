@@ -24,7 +24,9 @@ struct WorkloadSpec {
 
 impl Wire for WireWorkload {
     fn into_object(self, kind: &str) -> Object {
-        let WirePod { metadata, mut spec, .. } = self.spec.template;
+        let WirePod {
+            metadata, mut spec, ..
+        } = self.spec.template;
         let mut workload = Workload {
             kind: kind.to_owned(),
             namespace: self.metadata.namespace,
@@ -80,13 +82,20 @@ impl WireBudget {
 
 impl Wire for WireBudget {
     fn into_object(self, kind: &str) -> Object {
-        let Self { metadata, spec, status } = self;
+        let Self {
+            metadata,
+            spec,
+            status,
+        } = self;
         let selector = spec
             .selector
             .map(Selector::from)
             .filter(|selector| !selector.0.is_empty() || kind != Self::EMPTY_SELECTS_NONE);
-        let keys: Vec<&str> =
-            selector.iter().flat_map(|selector| &selector.0).map(|requirement| requirement.key.as_str()).collect();
+        let keys: Vec<&str> = selector
+            .iter()
+            .flat_map(|selector| &selector.0)
+            .map(|requirement| requirement.key.as_str())
+            .collect();
         Object::Budget(Box::new(Budget {
             opens_on_cordon: budget_opens_on_cordon(&metadata.name, &keys),
             namespace: metadata.namespace,

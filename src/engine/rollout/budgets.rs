@@ -19,31 +19,44 @@ pub struct Demand<'a> {
 
 impl<'a> Demand<'a> {
     pub fn of(cluster: &'a Cluster, active: &[String]) -> Self {
-        Self { cluster, evictions: (!active.is_empty()).then(|| evictions(cluster, active)) }
+        Self {
+            cluster,
+            evictions: (!active.is_empty()).then(|| evictions(cluster, active)),
+        }
     }
 
     /// A budget that the active nodes draw on, and that has too little for `node` as well.
     pub fn contested_by(&self, node: &Node) -> Option<&'a Budget> {
         let active = self.evictions.as_ref()?;
-        evictions(self.cluster, std::slice::from_ref(&node.name)).into_iter().find_map(|(key, (budget, wanted))| {
-            let promised = active.get(&key).map_or(0, |&(_, number)| number);
-            // Pods that are evicted already have left their node, and show only in the budget's status.
-            let drawn_on = promised > 0 || budget.allowed <= 0 || budget.healthy < budget.expected;
-            (drawn_on && wanted + promised > budget.allowed).then_some(budget)
-        })
+        evictions(self.cluster, std::slice::from_ref(&node.name))
+            .into_iter()
+            .find_map(|(key, (budget, wanted))| {
+                let promised = active.get(&key).map_or(0, |&(_, number)| number);
+                // Pods that are evicted already have left their node, and show only in the budget's status.
+                let drawn_on =
+                    promised > 0 || budget.allowed <= 0 || budget.healthy < budget.expected;
+                (drawn_on && wanted + promised > budget.allowed).then_some(budget)
+            })
     }
 }
 
 fn evictions<'a>(cluster: &'a Cluster, nodes: &[String]) -> Evictions<'a> {
     let mut evictions = Evictions::new();
-    let pods = nodes.iter().flat_map(|node| cluster.pods_on(node)).filter(|pod| is_evicted(pod));
+    let pods = nodes
+        .iter()
+        .flat_map(|node| cluster.pods_on(node))
+        .filter(|pod| is_evicted(pod));
     for budget in pods.flat_map(|pod| cluster.budgets_of(pod)) {
-        evictions.entry((&budget.namespace, &budget.name)).or_insert((budget, 0)).1 += 1;
+        evictions
+            .entry((&budget.namespace, &budget.name))
+            .or_insert((budget, 0))
+            .1 += 1;
     }
     evictions
 }
 
 fn is_evicted(pod: &Pod) -> bool {
-    let stays = pod.static_uid.is_some() || (pod.is_owned_by("DaemonSet") && !pod.has_counted_volume());
+    let stays =
+        pod.static_uid.is_some() || (pod.is_owned_by("DaemonSet") && !pod.has_counted_volume());
     pod.is_live() && pod.role().is_none() && !stays
 }

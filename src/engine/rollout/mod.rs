@@ -52,34 +52,63 @@ struct Wave<'a> {
 impl<'a> Wave<'a> {
     fn of(spec: &Spec, node: &'a Node) -> Self {
         let zone = node.labels.get(&spec.rollout.zone_label);
-        Self { worker: !node.is_control_plane(), group: spec.group_index(node), zone }
+        Self {
+            worker: !node.is_control_plane(),
+            group: spec.group_index(node),
+            zone,
+        }
     }
 }
 
 /// Nodes that an earlier run left held, then the control plane, then by group, zone and name.
 pub fn order(spec: &Spec, cluster: &Cluster, names: &mut [String]) {
     names.sort_by_cached_key(|name| {
-        (cluster.nodes.get(name).map(|node| (node.run().is_none(), Wave::of(spec, node))), name.clone())
+        (
+            cluster
+                .nodes
+                .get(name)
+                .map(|node| (node.run().is_none(), Wave::of(spec, node))),
+            name.clone(),
+        )
     });
 }
 
 /// The runner resumes held nodes without asking: they are out of service already.
 pub fn next(spec: &Spec, cluster: &Cluster, progress: &Progress, now: Timestamp) -> Next {
     let busy = || Next::Wait(format!("{} still in progress", some_of(progress.active)));
-    let Some(name) = progress.pending.first() else { return busy() };
+    let Some(name) = progress.pending.first() else {
+        return busy();
+    };
     let Some(first) = cluster.nodes.get(name) else {
         // Its turn reports that it is gone.
-        return if progress.active.is_empty() { Next::Start(name.clone()) } else { busy() };
+        return if progress.active.is_empty() {
+            Next::Start(name.clone())
+        } else {
+            busy()
+        };
     };
     let wave = Wave::of(spec, first);
-    let in_wave = |name: &String| cluster.nodes.get(name).filter(|node| Wave::of(spec, node) == wave);
+    let in_wave = |name: &String| {
+        cluster
+            .nodes
+            .get(name)
+            .filter(|node| Wave::of(spec, node) == wave)
+    };
     let capacity = Capacity::of(spec, cluster, wave.group, progress.active);
-    let at_once = if !wave.worker || progress.done < spec.rollout.canary { 1 } else { capacity.limit };
-    if progress.active.len() >= at_once || progress.active.iter().any(|name| in_wave(name).is_none()) {
+    let at_once = if !wave.worker || progress.done < spec.rollout.canary {
+        1
+    } else {
+        capacity.limit
+    };
+    if progress.active.len() >= at_once
+        || progress.active.iter().any(|name| in_wave(name).is_none())
+    {
         return busy();
     }
 
-    if let Some(reason) = soak(spec, progress, now).or_else(|| windows::shut(&spec.rollout.windows, now)) {
+    if let Some(reason) =
+        soak(spec, progress, now).or_else(|| windows::shut(&spec.rollout.windows, now))
+    {
         return Next::Wait(reason);
     }
     if !wave.worker
@@ -89,20 +118,33 @@ pub fn next(spec: &Spec, cluster: &Cluster, progress: &Progress, now: Timestamp)
     }
 
     // The control plane keeps its order, since only the first's fellow members were checked.
-    let reach = if wave.worker { progress.pending.len() } else { 1 };
-    let fits = |node: &&Node| progress.active.len() + capacity.down.len() + usize::from(node.ready) <= capacity.limit;
+    let reach = if wave.worker {
+        progress.pending.len()
+    } else {
+        1
+    };
+    let fits = |node: &&Node| {
+        progress.active.len() + capacity.down.len() + usize::from(node.ready) <= capacity.limit
+    };
     let demand = budgets::Demand::of(cluster, progress.active);
     let mut contested = None;
-    for node in progress.pending[..reach].iter().map_while(in_wave).filter(fits).take(LOOKAHEAD) {
+    for node in progress.pending[..reach]
+        .iter()
+        .map_while(in_wave)
+        .filter(fits)
+        .take(LOOKAHEAD)
+    {
         match demand.contested_by(node) {
             None => return Next::Start(node.name.clone()),
             Some(budget) => contested = contested.or(Some((node, budget))),
         }
     }
     match contested {
-        Some((node, budget)) => {
-            Next::Wait(format!("{} would compete for {} with the nodes in progress", node.name, budget.object()))
-        }
+        Some((node, budget)) => Next::Wait(format!(
+            "{} would compete for {} with the nodes in progress",
+            node.name,
+            budget.object()
+        )),
         None if progress.active.is_empty() => Next::Stalled(capacity.exhausted()),
         None => busy(),
     }
@@ -114,7 +156,11 @@ fn soak(spec: &Spec, progress: &Progress, now: Timestamp) -> Option<String> {
     if rollout.canary == 0 || rollout.soak.is_zero() || progress.done != rollout.canary {
         return None;
     }
-    let end = progress.last_done.unwrap_or(progress.run_started).checked_add(rollout.soak).unwrap_or(Timestamp::MAX);
+    let end = progress
+        .last_done
+        .unwrap_or(progress.run_started)
+        .checked_add(rollout.soak)
+        .unwrap_or(Timestamp::MAX);
     (now < end).then(|| format!("the canary soaks until {end:.0}"))
 }
 
@@ -127,40 +173,66 @@ struct Capacity<'a> {
 impl<'a> Capacity<'a> {
     /// A group with a limit of its own counts only its own nodes.
     fn of(spec: &Spec, cluster: &'a Cluster, group: usize, active: &[String]) -> Self {
-        let own_limit = spec.groups.get(group).and_then(|group| group.max_unavailable);
+        let own_limit = spec
+            .groups
+            .get(group)
+            .and_then(|group| group.max_unavailable);
         // `Nodes::selects` searches the whole list of names for each node.
         let names: BTreeSet<&String> = spec.nodes.names.iter().collect();
-        let selected =
-            |node: &Node| if names.is_empty() { spec.nodes.selects(node) } else { names.contains(&node.name) };
-        let counts = |node: &&Node| selected(node) && (own_limit.is_none() || spec.group_index(node) == group);
+        let selected = |node: &Node| {
+            if names.is_empty() {
+                spec.nodes.selects(node)
+            } else {
+                names.contains(&node.name)
+            }
+        };
+        let counts = |node: &&Node| {
+            selected(node) && (own_limit.is_none() || spec.group_index(node) == group)
+        };
         let counted: Vec<&Node> = cluster.nodes.values().filter(counts).collect();
-        let down = counted.iter().filter(|node| !node.ready && !active.contains(&node.name));
+        let down = counted
+            .iter()
+            .filter(|node| !node.ready && !active.contains(&node.name));
         Self {
-            limit: own_limit.unwrap_or(spec.rollout.max_unavailable).of(counted.len()),
+            limit: own_limit
+                .unwrap_or(spec.rollout.max_unavailable)
+                .of(counted.len()),
             down: down.map(|node| node.name.as_str()).collect(),
         }
     }
 
     fn exhausted(&self) -> Finding {
         let (limit, down) = (self.limit, some_of(&self.down));
-        Finding::blocker(Rule::RolloutPaused, format!("maxUnavailable is {limit}, and is used up by NotReady {down}"))
-            .remedy("Bring those nodes back, leave them out of spec.nodes, or raise maxUnavailable.")
+        Finding::blocker(
+            Rule::RolloutPaused,
+            format!("maxUnavailable is {limit}, and is used up by NotReady {down}"),
+        )
+        .remedy("Bring those nodes back, leave them out of spec.nodes, or raise maxUnavailable.")
     }
 }
 
 /// The first other control-plane member, selected or not, that is unhealthy and not waived.
 pub fn unhealthy_member(spec: &Spec, cluster: &Cluster, node: &Node) -> Option<Finding> {
-    let members = cluster.nodes.values().filter(|member| member.is_control_plane() && member.name != node.name);
+    let members = cluster
+        .nodes
+        .values()
+        .filter(|member| member.is_control_plane() && member.name != node.name);
     let faults = members.filter_map(|member| {
-        let unready = cluster.pods_on(&member.name).filter(|pod| pod.static_uid.is_some() && !pod.ready);
+        let unready = cluster
+            .pods_on(&member.name)
+            .filter(|pod| pod.static_uid.is_some() && !pod.ready);
         let unready = unready.filter(|pod| pod.phase != PodPhase::Succeeded);
         let fault = match some_of(unready.map(|pod| pod.object())) {
             _ if !member.ready => "is not Ready".to_owned(),
             pods if pods.is_empty() => return None,
             pods => format!("has unready {pods}"),
         };
-        let finding = Finding::blocker(Rule::ControlPlaneUnhealthy, format!("member {} {fault}", member.name));
-        let remedy = "Mend that member first: with two down, the control plane may lose its quorum.";
+        let finding = Finding::blocker(
+            Rule::ControlPlaneUnhealthy,
+            format!("member {} {fault}", member.name),
+        );
+        let remedy =
+            "Mend that member first: with two down, the control plane may lose its quorum.";
         Some(finding.on(&node.name).about(member.object()).remedy(remedy))
     });
     let mut faults: Vec<Finding> = faults.collect();

@@ -33,11 +33,28 @@ impl Fleet {
     fn new(names: &str, limit: MaxUnavailable) -> Self {
         let (mut spec, mut cluster) = (Spec::default(), Cluster::default());
         spec.nodes.all = true;
-        (spec.rollout.max_unavailable, spec.rollout.canary, spec.rollout.zone_label) = (limit, 0, "zone".into());
+        (
+            spec.rollout.max_unavailable,
+            spec.rollout.canary,
+            spec.rollout.zone_label,
+        ) = (limit, 0, "zone".into());
         for name in words(names) {
-            cluster.nodes.insert(name.clone(), Node { name, ready: true, ..Node::default() });
+            cluster.nodes.insert(
+                name.clone(),
+                Node {
+                    name,
+                    ready: true,
+                    ..Node::default()
+                },
+            );
         }
-        Self { spec, cluster, done: 0, last_done: None, now: at(0) }
+        Self {
+            spec,
+            cluster,
+            done: 0,
+            last_done: None,
+            now: at(0),
+        }
     }
 
     fn node(&mut self, name: &str) -> &mut Node {
@@ -52,20 +69,37 @@ impl Fleet {
 
     fn group(&mut self, name: &str, max_unavailable: Option<MaxUnavailable>) {
         let selector = format!("pool={name}").parse().unwrap();
-        self.spec.groups.push(Group { name: name.into(), selector, steps: None, max_unavailable });
+        self.spec.groups.push(Group {
+            name: name.into(),
+            selector,
+            steps: None,
+            max_unavailable,
+        });
     }
 
     fn pod(&mut self, node: &str, change: impl FnOnce(&mut Pod)) {
         let labels = [("app".into(), "web".into())].into();
-        let mut pod = Pod { name: "p".into(), uid: node.into(), node: node.into(), labels, ..Pod::default() };
+        let mut pod = Pod {
+            name: "p".into(),
+            uid: node.into(),
+            node: node.into(),
+            labels,
+            ..Pod::default()
+        };
         change(&mut pod);
         self.cluster.put_pod(pod);
     }
 
     fn budget(&mut self, allowed: i32, missing: i32) {
         let selector = "app=web".parse().ok();
-        let budget =
-            Budget { name: "web".into(), selector, allowed, expected: 9, healthy: 9 - missing, ..Budget::default() };
+        let budget = Budget {
+            name: "web".into(),
+            selector,
+            allowed,
+            expected: 9,
+            healthy: 9 - missing,
+            ..Budget::default()
+        };
         self.cluster.budgets.insert("", "web", budget);
     }
 
@@ -79,7 +113,9 @@ impl Fleet {
             confirm_steps: 0,
             visit: 1,
         });
-        self.node(name).annotations.insert(ANNOTATION.into(), record.to_json());
+        self.node(name)
+            .annotations
+            .insert(ANNOTATION.into(), record.to_json());
     }
 
     fn ordered(&self) -> Vec<String> {
@@ -89,7 +125,13 @@ impl Fleet {
     }
 
     fn decide(&self, pending: &[String], active: &[String]) -> Next {
-        let progress = Progress { pending, active, done: self.done, last_done: self.last_done, run_started: at(0) };
+        let progress = Progress {
+            pending,
+            active,
+            done: self.done,
+            last_done: self.last_done,
+            run_started: at(0),
+        };
         next(&self.spec, &self.cluster, &progress, self.now)
     }
 
@@ -132,8 +174,14 @@ fn max_unavailable_counts_active_and_not_ready_nodes_once_each() {
     ] {
         let mut fleet = Fleet::new("a b c d", limit);
         fleet.node("c").cordoned = true;
-        words(down).iter().for_each(|name| fleet.node(name).ready = false);
-        assert_eq!(fleet.next(pending, active), expected, "{limit:?}, down {down:?}, active {active:?}");
+        words(down)
+            .iter()
+            .for_each(|name| fleet.node(name).ready = false);
+        assert_eq!(
+            fleet.next(pending, active),
+            expected,
+            "{limit:?}, down {down:?}, active {active:?}"
+        );
     }
 }
 
@@ -141,7 +189,10 @@ fn max_unavailable_counts_active_and_not_ready_nodes_once_each() {
 fn nodes_outside_the_plan_or_a_group_with_its_own_limit_do_not_count() {
     let mut fleet = Fleet::new("a b c d", Count(1));
     fleet.node("d").ready = false;
-    fleet.spec.nodes = crate::plan::Nodes { names: words("a b c"), ..Default::default() };
+    fleet.spec.nodes = crate::plan::Nodes {
+        names: words("a b c"),
+        ..Default::default()
+    };
     assert_eq!(fleet.next("a", ""), "a");
 
     fleet.spec.nodes.names = words("a b c d");
@@ -168,7 +219,11 @@ fn canaries_go_singly_and_then_soak_even_after_a_resume() {
         (3, Some(90), 90, "", "d"),
     ] {
         (fleet.done, fleet.last_done, fleet.now) = (done, last_done.map(at), at(now));
-        assert_eq!(fleet.next("d", active), expected, "{done} done at {last_done:?}, now {now}");
+        assert_eq!(
+            fleet.next("d", active),
+            expected,
+            "{done} done at {last_done:?}, now {now}"
+        );
     }
 }
 
@@ -182,12 +237,18 @@ fn a_member_goes_alone_and_only_while_the_others_are_healthy() {
     assert_eq!(fleet.next("w", "a"), "wait");
     assert_eq!(fleet.next("b w", ""), "control-plane-unhealthy");
 
-    fleet.pod("a", |pod| (pod.static_uid, pod.ready) = (Some("etcd".into()), true));
+    fleet.pod("a", |pod| {
+        (pod.static_uid, pod.ready) = (Some("etcd".into()), true)
+    });
     assert_eq!(fleet.next("b w", "a"), "wait");
     assert_eq!(fleet.next("b w", ""), "b");
     fleet.node("c").ready = false;
     for (object, expected) in [("node/a", "control-plane-unhealthy"), ("node/c", "b")] {
-        let waiver = Waiver { rule: Rule::ControlPlaneUnhealthy, object: Some(object.into()), reason: "gone".into() };
+        let waiver = Waiver {
+            rule: Rule::ControlPlaneUnhealthy,
+            object: Some(object.into()),
+            reason: "gone".into(),
+        };
         fleet.spec.accept = vec![waiver];
         assert_eq!(fleet.next("b w", ""), expected);
     }
@@ -198,7 +259,12 @@ fn nodes_that_would_compete_for_a_budget_do_not_run_together() {
     let mut fleet = Fleet::new("a b c", Count(3));
     fleet.pod("a", |_| ());
     fleet.pod("b", |_| ());
-    fleet.pod("c", |pod| pod.owner = Some(Owner { kind: "DaemonSet".into(), ..Owner::default() }));
+    fleet.pod("c", |pod| {
+        pod.owner = Some(Owner {
+            kind: "DaemonSet".into(),
+            ..Owner::default()
+        })
+    });
     fleet.budget(1, 0);
     assert_eq!(fleet.next("b c", "a"), "c");
     assert_eq!(fleet.next("b", "a"), "wait");
@@ -216,7 +282,10 @@ fn nodes_that_would_compete_for_a_budget_do_not_run_together() {
 #[test]
 fn a_deleted_node_gets_its_turn_alone() {
     let fleet = Fleet::new("a", Count(2));
-    assert_eq!([fleet.next("gone", "a"), fleet.next("gone a", "")], ["wait", "gone"]);
+    assert_eq!(
+        [fleet.next("gone", "a"), fleet.next("gone a", "")],
+        ["wait", "gone"]
+    );
 }
 
 proptest! {

@@ -10,9 +10,14 @@ pub fn shut(windows: &[Window], now: Timestamp) -> Option<String> {
     if windows.is_empty() || windows.iter().any(|window| is_open(window, now)) {
         return None;
     }
-    let openings = windows.iter().filter_map(|window| Some(opening(window, now)?.to_zoned(window.time_zone.clone())));
+    let openings = windows
+        .iter()
+        .filter_map(|window| Some(opening(window, now)?.to_zoned(window.time_zone.clone())));
     Some(match openings.min() {
-        Some(opening) => format!("the next maintenance window opens {}", opening.strftime("%a %Y-%m-%d %H:%M %Z")),
+        Some(opening) => format!(
+            "the next maintenance window opens {}",
+            opening.strftime("%a %Y-%m-%d %H:%M %Z")
+        ),
         None => "no maintenance window is open".to_owned(),
     })
 }
@@ -28,19 +33,32 @@ fn is_open(window: &Window, now: Timestamp) -> bool {
     if window.start < window.end {
         begun_today && time < window.end
     } else {
-        begun_today || (time < window.end && day.yesterday().is_ok_and(|day| starts_on(window, day)))
+        begun_today
+            || (time < window.end && day.yesterday().is_ok_and(|day| starts_on(window, day)))
     }
 }
 
 /// A window opens at its start, or when the clock jumps into it. A jump can also skip one week's window whole.
 fn opening(window: &Window, now: Timestamp) -> Option<Timestamp> {
     let zone = &window.time_zone;
-    let starts = zone.to_datetime(now).date().series(1.day()).take(16).flat_map(|day| {
-        let start = zone.to_ambiguous_timestamp(day.to_datetime(window.start));
-        [start.earlier().ok(), start.later().ok()]
-    });
-    let jump = zone.following(now).next().map(|transition| transition.timestamp());
-    starts.chain([jump]).flatten().filter(|&time| time > now && is_open(window, time)).min()
+    let starts = zone
+        .to_datetime(now)
+        .date()
+        .series(1.day())
+        .take(16)
+        .flat_map(|day| {
+            let start = zone.to_ambiguous_timestamp(day.to_datetime(window.start));
+            [start.earlier().ok(), start.later().ok()]
+        });
+    let jump = zone
+        .following(now)
+        .next()
+        .map(|transition| transition.timestamp());
+    starts
+        .chain([jump])
+        .flatten()
+        .filter(|&time| time > now && is_open(window, time))
+        .min()
 }
 
 #[cfg(test)]
@@ -54,7 +72,12 @@ mod tests {
     /// Berlin's clock, which in 2026 jumps on 29 March and 25 October at 01:00 UTC.
     fn window(days: &[Weekday], start: &str, end: &str) -> Window {
         let time_zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
-        Window { days: days.to_vec(), start: start.parse().unwrap(), end: end.parse().unwrap(), time_zone }
+        Window {
+            days: days.to_vec(),
+            start: start.parse().unwrap(),
+            end: end.parse().unwrap(),
+            time_zone,
+        }
     }
 
     #[test]
@@ -64,30 +87,76 @@ mod tests {
         let early = window(&[Sunday], "02:15", "02:45");
         let across_jump = window(&[], "02:30", "05:00");
         for (window, now, opens) in [
-            (&night, "2026-03-07T20:59:59Z", Some("Sat 2026-03-07 22:00 CET")),
+            (
+                &night,
+                "2026-03-07T20:59:59Z",
+                Some("Sat 2026-03-07 22:00 CET"),
+            ),
             (&night, "2026-03-07T21:00:00Z", None),
             (&night, "2026-03-08T02:59:59Z", None),
-            (&night, "2026-03-08T03:00:00Z", Some("Sat 2026-03-14 22:00 CET")),
-            (&night, "2026-03-07T01:00:00Z", Some("Sat 2026-03-07 22:00 CET")),
-            (&night, "2026-03-29T02:00:00Z", Some("Sat 2026-04-04 22:00 CEST")),
+            (
+                &night,
+                "2026-03-08T03:00:00Z",
+                Some("Sat 2026-03-14 22:00 CET"),
+            ),
+            (
+                &night,
+                "2026-03-07T01:00:00Z",
+                Some("Sat 2026-03-07 22:00 CET"),
+            ),
+            (
+                &night,
+                "2026-03-29T02:00:00Z",
+                Some("Sat 2026-04-04 22:00 CEST"),
+            ),
             (&whole_day, "2026-03-08T22:59:00Z", None),
-            (&whole_day, "2026-03-08T23:00:00Z", Some("Sun 2026-03-15 00:00 CET")),
-            (&early, "2026-03-22T02:00:00Z", Some("Sun 2026-04-05 02:15 CEST")),
+            (
+                &whole_day,
+                "2026-03-08T23:00:00Z",
+                Some("Sun 2026-03-15 00:00 CET"),
+            ),
+            (
+                &early,
+                "2026-03-22T02:00:00Z",
+                Some("Sun 2026-04-05 02:15 CEST"),
+            ),
             (&early, "2026-10-25T00:20:00Z", None),
-            (&early, "2026-10-25T00:50:00Z", Some("Sun 2026-10-25 02:15 CET")),
+            (
+                &early,
+                "2026-10-25T00:50:00Z",
+                Some("Sun 2026-10-25 02:15 CET"),
+            ),
             (&early, "2026-10-25T01:20:00Z", None),
-            (&across_jump, "2026-03-29T00:59:00Z", Some("Sun 2026-03-29 03:00 CEST")),
+            (
+                &across_jump,
+                "2026-03-29T00:59:00Z",
+                Some("Sun 2026-03-29 03:00 CEST"),
+            ),
         ] {
             let expected = opens.map(|time| format!("the next maintenance window opens {time}"));
-            assert_eq!(shut(std::slice::from_ref(window), now.parse().unwrap()), expected, "{now}");
+            assert_eq!(
+                shut(std::slice::from_ref(window), now.parse().unwrap()),
+                expected,
+                "{now}"
+            );
         }
     }
 
     #[test]
     fn one_open_window_is_enough_and_the_earliest_is_named() {
-        let windows = [window(&[Sunday], "10:00", "11:00"), window(&[Saturday], "10:00", "11:00")];
-        assert_eq!(shut(&windows, "2026-03-07T09:30:00Z".parse().unwrap()), None);
-        assert!(shut(&windows, "2026-03-06T09:30:00Z".parse().unwrap()).unwrap().contains("Sat 2026-03-07"));
+        let windows = [
+            window(&[Sunday], "10:00", "11:00"),
+            window(&[Saturday], "10:00", "11:00"),
+        ];
+        assert_eq!(
+            shut(&windows, "2026-03-07T09:30:00Z".parse().unwrap()),
+            None
+        );
+        assert!(
+            shut(&windows, "2026-03-06T09:30:00Z".parse().unwrap())
+                .unwrap()
+                .contains("Sat 2026-03-07")
+        );
     }
 
     proptest! {

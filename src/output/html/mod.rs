@@ -24,27 +24,39 @@ struct Turn<'a> {
 
 impl Turn<'_> {
     fn ending(&self) -> Option<(bool, &str)> {
-        self.events.iter().rev().find_map(|event| match &event.happening {
-            Happening::Ended { success, message } => Some((*success, message.as_str())),
-            _ => None,
-        })
+        self.events
+            .iter()
+            .rev()
+            .find_map(|event| match &event.happening {
+                Happening::Ended { success, message } => Some((*success, message.as_str())),
+                _ => None,
+            })
     }
 
     fn is_stopped(&self) -> bool {
-        self.ending().map_or(self.report.is_some_and(|node| node.held), |(success, _)| !success)
+        self.ending()
+            .map_or(self.report.is_some_and(|node| node.held), |(success, _)| {
+                !success
+            })
     }
 
     fn proofs(&self) -> impl Iterator<Item = (Timestamp, &Evidence)> {
-        self.events.iter().filter_map(|event| match &event.happening {
-            Happening::Proved(evidence) => Some((event.time, evidence)),
-            _ => None,
-        })
+        self.events
+            .iter()
+            .filter_map(|event| match &event.happening {
+                Happening::Proved(evidence) => Some((event.time, evidence)),
+                _ => None,
+            })
     }
 }
 
 pub fn html(report: &Report, events: &[Event]) -> String {
     let turns = turns(report, events);
-    let title = format!("unmoor {}: {}", report.command, style::verdict(report.outcome));
+    let title = format!(
+        "unmoor {}: {}",
+        report.command,
+        style::verdict(report.outcome)
+    );
     let body = [
         header(report, events, &turns),
         timeline::section(&turns, events),
@@ -66,11 +78,22 @@ pub fn html(report: &Report, events: &[Event]) -> String {
 
 /// Safe in an element and in a quoted attribute.
 fn escape(text: &str) -> String {
-    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+    printable(text)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
 }
 
 fn preformatted(text: &str) -> String {
-    format!("<pre>{}</pre>\n", style::lines(text).iter().map(|line| escape(line)).collect::<Vec<_>>().join("\n"))
+    format!(
+        "<pre>{}</pre>\n",
+        style::lines(text)
+            .iter()
+            .map(|line| escape(line))
+            .collect::<Vec<_>>()
+            .join("\n")
+    )
 }
 
 fn clock(time: Timestamp) -> String {
@@ -88,7 +111,11 @@ fn turns<'a>(report: &'a Report, events: &'a [Event]) -> Vec<Turn<'a>> {
     let started = events.iter().filter_map(|event| event.node.as_deref());
     for name in started.chain(report.nodes.iter().map(|node| node.name.as_str())) {
         if *positions.entry(name).or_insert(turns.len()) == turns.len() {
-            turns.push(Turn { name, report: None, events: Vec::new() });
+            turns.push(Turn {
+                name,
+                report: None,
+                events: Vec::new(),
+            });
         }
     }
     for node in &report.nodes {
@@ -103,44 +130,77 @@ fn turns<'a>(report: &'a Report, events: &'a [Event]) -> Vec<Turn<'a>> {
 }
 
 fn header(report: &Report, events: &[Event], turns: &[Turn]) -> String {
-    let class = if report.outcome == Outcome::Ok { "good" } else { "bad" };
+    let class = if report.outcome == Outcome::Ok {
+        "good"
+    } else {
+        "bad"
+    };
     let (command, verdict) = (report.command, style::verdict(report.outcome));
-    let mut html = format!("<header>\n<h1>unmoor {command} <span class=\"badge {class}\">{verdict}</span></h1>\n");
+    let mut html = format!(
+        "<header>\n<h1>unmoor {command} <span class=\"badge {class}\">{verdict}</span></h1>\n"
+    );
     if !report.summary.is_empty() {
         html += &format!("<p>{}</p>\n", escape(&report.summary));
     }
     if let Some(error) = &report.error {
-        html += &format!("<div class=\"error\">{}{}</div>\n", preformatted(&error.message), remedy(&error.remedy));
+        html += &format!(
+            "<div class=\"error\">{}{}</div>\n",
+            preformatted(&error.message),
+            remedy(&error.remedy)
+        );
     }
-    let number = |test: fn(&Turn) -> bool| turns.iter().filter(|turn| test(turn)).count().to_string();
+    let number =
+        |test: fn(&Turn) -> bool| turns.iter().filter(|turn| test(turn)).count().to_string();
     let mut facts = vec![
         ("Nodes", turns.len().to_string()),
-        ("Done", number(|turn| turn.ending().is_some_and(|(success, _)| success))),
+        (
+            "Done",
+            number(|turn| turn.ending().is_some_and(|(success, _)| success)),
+        ),
         ("Stopped", number(|turn| turn.is_stopped())),
         ("Shown clean", number(|turn| turn.proofs().next().is_some())),
     ];
     if let (Some(first), Some(last)) = (events.first(), events.last()) {
-        facts.push(("Started", first.time.strftime("%Y-%m-%d %H:%M UTC").to_string()));
+        facts.push((
+            "Started",
+            first.time.strftime("%Y-%m-%d %H:%M UTC").to_string(),
+        ));
         facts.push(("Took", between(first.time, last.time)));
     }
     facts.push(("Exit status", report.outcome.exit_status().to_string()));
-    let facts = facts.iter().map(|(name, value)| format!("<div><dt>{name}</dt><dd>{value}</dd></div>"));
-    html + &format!("<dl class=\"facts\">{}</dl>\n</header>\n", facts.collect::<String>())
+    let facts = facts
+        .iter()
+        .map(|(name, value)| format!("<div><dt>{name}</dt><dd>{value}</dd></div>"));
+    html + &format!(
+        "<dl class=\"facts\">{}</dl>\n</header>\n",
+        facts.collect::<String>()
+    )
 }
 
 fn remedy(remedy: &str) -> String {
     if remedy.is_empty() {
         return String::new();
     }
-    format!("<p class=\"remedy\">Remedy: <code>{}</code></p>\n", escape(remedy))
+    format!(
+        "<p class=\"remedy\">Remedy: <code>{}</code></p>\n",
+        escape(remedy)
+    )
 }
 
 fn findings_section(all: &[Finding]) -> String {
-    let tally = if all.is_empty() { "none".to_owned() } else { findings::tally(all) };
+    let tally = if all.is_empty() {
+        "none".to_owned()
+    } else {
+        findings::tally(all)
+    };
     let mut html = format!("<h2>Findings <small>{tally}</small></h2>\n");
     for group in findings::grouped(all) {
         let (severity, rule) = (group.severity.name(), group.rule);
-        let open = if group.findings.len() <= OPEN_FINDINGS { " open" } else { "" };
+        let open = if group.findings.len() <= OPEN_FINDINGS {
+            " open"
+        } else {
+            ""
+        };
         html += &format!(
             "<details{open}><summary><span class=\"badge {severity}\">{severity}</span> <b>{rule}</b> {} \
              <small>{}</small></summary>\n",
@@ -148,7 +208,11 @@ fn findings_section(all: &[Finding]) -> String {
             group.extent()
         );
         for (shared, findings) in group.by_remedy() {
-            html += &format!("{}<ul>\n{}</ul>\n", remedy(shared), findings.into_iter().map(item).collect::<String>());
+            html += &format!(
+                "{}<ul>\n{}</ul>\n",
+                remedy(shared),
+                findings.into_iter().map(item).collect::<String>()
+            );
         }
         html += "</details>\n";
     }
@@ -156,9 +220,18 @@ fn findings_section(all: &[Finding]) -> String {
 }
 
 fn item(finding: &Finding) -> String {
-    let path = finding.path.as_ref().map(|path| format!("<br><small><code>{}</code></small>", escape(path)));
-    let (subject, message) = (escape(&findings::subject(finding)), escape(&finding.message));
-    format!("<li><b>{subject}</b> {message}{}</li>\n", path.unwrap_or_default())
+    let path = finding
+        .path
+        .as_ref()
+        .map(|path| format!("<br><small><code>{}</code></small>", escape(path)));
+    let (subject, message) = (
+        escape(&findings::subject(finding)),
+        escape(&finding.message),
+    );
+    format!(
+        "<li><b>{subject}</b> {message}{}</li>\n",
+        path.unwrap_or_default()
+    )
 }
 
 /// Stopped nodes first, and open.
@@ -168,7 +241,10 @@ fn nodes_section(turns: &[Turn]) -> String {
     }
     let mut numbered: Vec<(usize, &Turn)> = turns.iter().enumerate().collect();
     numbered.sort_by_key(|(_, turn)| !turn.is_stopped());
-    let nodes: String = numbered.into_iter().map(|(index, turn)| node(index, turn)).collect();
+    let nodes: String = numbered
+        .into_iter()
+        .map(|(index, turn)| node(index, turn))
+        .collect();
     format!("<h2>Nodes and evidence</h2>\n{nodes}")
 }
 
@@ -179,10 +255,19 @@ fn node(index: usize, turn: &Turn) -> String {
         None if turn.events.is_empty() => "<span class=\"badge\">no turn</span>",
         None => "<span class=\"badge\">unfinished</span>",
     };
-    let state = turn.ending().map(|(_, message)| message).or(turn.report.and_then(|node| node.state.as_deref()));
-    let proved = turn.proofs().last().map(|(time, _)| format!("shown clean at {}", clock(time)));
+    let state = turn
+        .ending()
+        .map(|(_, message)| message)
+        .or(turn.report.and_then(|node| node.state.as_deref()));
+    let proved = turn
+        .proofs()
+        .last()
+        .map(|(time, _)| format!("shown clean at {}", clock(time)));
     let version = turn.report.and_then(|node| node.kubelet_version.clone());
-    let held = turn.report.filter(|node| node.held).map(|_| "held".to_owned());
+    let held = turn
+        .report
+        .filter(|node| node.held)
+        .map(|_| "held".to_owned());
     let aside: Vec<String> = [held, version, proved].into_iter().flatten().collect();
     let mut html = format!(
         "<details{}><summary>{badge} <b>{}</b> {} <small>{}</small></summary>\n<div id=\"node-{index}\">\n",
@@ -193,15 +278,30 @@ fn node(index: usize, turn: &Turn) -> String {
     );
     html += &evidence(turn);
     for step in turn.report.iter().flat_map(|node| &node.steps) {
-        html += &format!("<h3>Step {}: {}</h3>\n{}", escape(&step.name), escape(&step.state), preformatted(&step.log));
+        html += &format!(
+            "<h3>Step {}: {}</h3>\n{}",
+            escape(&step.name),
+            escape(&step.state),
+            preformatted(&step.log)
+        );
     }
     if let Some(preview) = turn.report.and_then(|node| node.preview.as_ref()) {
         let names = |objects: &[_]| objects.iter().map(ToString::to_string).collect::<Vec<_>>();
         let lists = nodes::preview_lists(preview).map(|(label, objects)| (label, names(objects)));
-        let rows = lists.into_iter().chain([("host", preview.actions.clone())]).filter(|(_, list)| !list.is_empty());
-        let rows =
-            rows.map(|(label, list)| format!("<tr><th>{label}</th><td>{}</td></tr>\n", escape(&list.join(", "))));
-        html += &format!("<h3>What would happen</h3>\n<table>\n{}</table>\n", rows.collect::<String>());
+        let rows = lists
+            .into_iter()
+            .chain([("host", preview.actions.clone())])
+            .filter(|(_, list)| !list.is_empty());
+        let rows = rows.map(|(label, list)| {
+            format!(
+                "<tr><th>{label}</th><td>{}</td></tr>\n",
+                escape(&list.join(", "))
+            )
+        });
+        html += &format!(
+            "<h3>What would happen</h3>\n<table>\n{}</table>\n",
+            rows.collect::<String>()
+        );
     }
     if !turn.events.is_empty() {
         html += &format!("<h3>Events</h3>\n{}", log(turn.events.iter().copied()));
@@ -221,13 +321,27 @@ fn evidence(turn: &Turn) -> String {
             evidence.kubelet_root.clone(),
             evidence.boot_id.clone(),
         ];
-        format!("<tr>{}</tr>\n", cells.map(|cell| format!("<td>{}</td>", escape(&cell))).concat())
+        format!(
+            "<tr>{}</tr>\n",
+            cells
+                .map(|cell| format!("<td>{}</td>", escape(&cell)))
+                .concat()
+        )
     };
     let rows: String = turn.proofs().map(row).collect();
     if rows.is_empty() {
         return "<p>This run did not show the node to be clean.</p>\n".to_owned();
     }
-    let head = ["Time", "Mount namespaces", "Mounts", "Processes", "Other pods", "Fence", "Kubelet root", "Boot ID"];
+    let head = [
+        "Time",
+        "Mount namespaces",
+        "Mounts",
+        "Processes",
+        "Other pods",
+        "Fence",
+        "Kubelet root",
+        "Boot ID",
+    ];
     format!(
         "<h3>No counted volume mounted, mapped or attached</h3>\n<table>\n<tr>{}</tr>\n{rows}</table>\n",
         head.map(|name| format!("<th>{name}</th>")).concat()
@@ -235,7 +349,13 @@ fn evidence(turn: &Turn) -> String {
 }
 
 fn log<'a>(events: impl Iterator<Item = &'a Event>) -> String {
-    let line = |event: &Event| format!("{}  {}\n", clock(event.time), events::describe(&event.happening));
+    let line = |event: &Event| {
+        format!(
+            "{}  {}\n",
+            clock(event.time),
+            events::describe(&event.happening)
+        )
+    };
     preformatted(&events.map(line).collect::<String>())
 }
 
@@ -245,5 +365,8 @@ fn run_section(events: &[Event]) -> String {
         return String::new();
     }
     let summary = count(own.len(), "event");
-    format!("<h2>Between nodes</h2>\n<details><summary>{summary}</summary>\n{}</details>\n", log(own.into_iter()))
+    format!(
+        "<h2>Between nodes</h2>\n<details><summary>{summary}</summary>\n{}</details>\n",
+        log(own.into_iter())
+    )
 }

@@ -63,6 +63,10 @@ pub struct HostPod {
 
 impl Default for HostPod {
     fn default() -> Self {
-        Self { image: "busybox:1.37".into(), namespace: "kube-system".into(), image_pull_secrets: Vec::new() }
+        Self {
+            image: "busybox:1.37".into(),
+            namespace: "kube-system".into(),
+            image_pull_secrets: Vec::new(),
+        }
     }
 }

@@ -210,18 +210,28 @@ pub struct Waiver {
 impl Plan {
     pub fn journal_key(&self) -> JournalKey {
         let target = &self.spec.target;
-        JournalKey::new(&self.metadata.name, target.kubelet_version.as_ref(), &target.feature_gates)
+        JournalKey::new(
+            &self.metadata.name,
+            target.kubelet_version.as_ref(),
+            &target.feature_gates,
+        )
     }
 }
 
 impl Spec {
     /// The position of the node's group; one past the end if it has none.
     pub fn group_index(&self, node: &Node) -> usize {
-        self.groups.iter().position(|group| group.selector.matches(&node.labels)).unwrap_or(self.groups.len())
+        self.groups
+            .iter()
+            .position(|group| group.selector.matches(&node.labels))
+            .unwrap_or(self.groups.len())
     }
 
     pub fn steps_for(&self, node: &Node) -> &Steps {
-        self.groups.get(self.group_index(node)).and_then(|group| group.steps.as_ref()).unwrap_or(&self.steps)
+        self.groups
+            .get(self.group_index(node))
+            .and_then(|group| group.steps.as_ref())
+            .unwrap_or(&self.steps)
     }
 }
 
@@ -235,6 +245,9 @@ impl Nodes {
     pub fn selects(&self, node: &Node) -> bool {
         self.all
             || self.names.contains(&node.name)
-            || self.selector.as_ref().is_some_and(|selector| selector.matches(&node.labels))
+            || self
+                .selector
+                .as_ref()
+                .is_some_and(|selector| selector.matches(&node.labels))
     }
 }

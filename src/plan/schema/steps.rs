@@ -72,7 +72,10 @@ pub struct Rollback {
 
 impl Default for Rollback {
     fn default() -> Self {
-        Self { after: Duration::from_secs(120), health_check: None }
+        Self {
+            after: Duration::from_secs(120),
+            health_check: None,
+        }
     }
 }
 

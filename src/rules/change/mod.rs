@@ -21,7 +21,13 @@ use crate::upstream::migration::{PLUGINS, Plugin};
 use crate::upstream::releases::{CGROUP_V1_REFUSED, reaches};
 
 /// Everything about the way from the node's kubelet to the target that would stop it, or that someone should know.
-pub fn check(target: &Target, steps: &Steps, cluster: &Cluster, node: &Node, host: Option<&Host>) -> Vec<Finding> {
+pub fn check(
+    target: &Target,
+    steps: &Steps,
+    cluster: &Cluster,
+    node: &Node,
+    host: Option<&Host>,
+) -> Vec<Finding> {
     if target.is_empty() {
         return Vec::new();
     }
@@ -36,16 +42,29 @@ pub fn check(target: &Target, steps: &Steps, cluster: &Cluster, node: &Node, hos
             findings
         }
         None => vec![
-            Finding::warning(Rule::NotInspected, "the node reports no kubelet version, so the change was not checked")
-                .remedy("Look at status.nodeInfo.kubeletVersion in the Node."),
+            Finding::warning(
+                Rule::NotInspected,
+                "the node reports no kubelet version, so the change was not checked",
+            )
+            .remedy("Look at status.nodeInfo.kubeletVersion in the Node."),
         ],
     };
-    findings.into_iter().map(|finding| finding.on(&node.name)).collect()
+    findings
+        .into_iter()
+        .map(|finding| finding.on(&node.name))
+        .collect()
 }
 
 /// The plugins whose migration the change turns on (true) or off (false), in use or not.
-pub fn flips(target: &Target, cluster: &Cluster, node: &Node, host: Option<&Host>) -> Vec<(&'static Plugin, bool)> {
-    Hop::new(target, cluster, node, host).map(|hop| hop.flips()).unwrap_or_default()
+pub fn flips(
+    target: &Target,
+    cluster: &Cluster,
+    node: &Node,
+    host: Option<&Host>,
+) -> Vec<(&'static Plugin, bool)> {
+    Hop::new(target, cluster, node, host)
+        .map(|hop| hop.flips())
+        .unwrap_or_default()
 }
 
 /// One node's way to the target.
@@ -61,11 +80,30 @@ struct Hop<'a> {
 }
 
 impl<'a> Hop<'a> {
-    fn new(target: &'a Target, cluster: &'a Cluster, node: &'a Node, host: Option<&'a Host>) -> Option<Self> {
+    fn new(
+        target: &'a Target,
+        cluster: &'a Cluster,
+        node: &'a Node,
+        host: Option<&'a Host>,
+    ) -> Option<Self> {
         let from = node.version()?;
-        let to = target.kubelet_version.as_ref().map_or(from, |build| build.version);
-        let mut hop = Self { target, cluster, node, host, from, to, gates: BTreeMap::new() };
-        hop.gates = hop.seen_gates().cloned().unwrap_or_else(|| hop.inferred_gates());
+        let to = target
+            .kubelet_version
+            .as_ref()
+            .map_or(from, |build| build.version);
+        let mut hop = Self {
+            target,
+            cluster,
+            node,
+            host,
+            from,
+            to,
+            gates: BTreeMap::new(),
+        };
+        hop.gates = hop
+            .seen_gates()
+            .cloned()
+            .unwrap_or_else(|| hop.inferred_gates());
         for (gate, wanted) in &target.feature_gates {
             match wanted {
                 Some(value) => hop.gates.insert(gate.clone(), *value),
@@ -85,9 +123,18 @@ impl<'a> Hop<'a> {
 
     /// A migration state that is not the release's default can only come from an explicit gate.
     fn inferred_gates(&self) -> BTreeMap<String, bool> {
-        let mut gates = self.kubelet().map(|kubelet| kubelet.flag_gates.clone()).unwrap_or_default();
-        for plugin in PLUGINS.iter().filter(|plugin| plugin.can_migrate(self.from)) {
-            if let Some(migrated) = self.published(plugin).filter(|&own| own != plugin.is_migrated(self.from, &gates)) {
+        let mut gates = self
+            .kubelet()
+            .map(|kubelet| kubelet.flag_gates.clone())
+            .unwrap_or_default();
+        for plugin in PLUGINS
+            .iter()
+            .filter(|plugin| plugin.can_migrate(self.from))
+        {
+            if let Some(migrated) = self
+                .published(plugin)
+                .filter(|&own| own != plugin.is_migrated(self.from, &gates))
+            {
                 gates.insert(plugin.gate(self.from).to_owned(), migrated);
             }
         }
@@ -96,7 +143,11 @@ impl<'a> Hop<'a> {
 
     /// What the running kubelet says of its own migration state.
     fn published(&self, plugin: &Plugin) -> Option<bool> {
-        let listed = &self.cluster.csi_nodes.get(&self.node.name)?.migrated_plugins;
+        let listed = &self
+            .cluster
+            .csi_nodes
+            .get(&self.node.name)?
+            .migrated_plugins;
         Some(listed.iter().any(|name| name == plugin.name) || plugin.is_locked(self.from))
     }
 
@@ -123,8 +174,14 @@ impl<'a> Hop<'a> {
     /// A setting that the new kubelet refuses blocks, unless something may well rewrite it on the way.
     fn refusal(&self, rule: Rule, message: String, rewriting_step: Option<&Step>) -> Finding {
         let (severity, doubt) = match (rewriting_step, Bundle::of(self.node)) {
-            (Some(step), _) => (Severity::Warning, format!("; step {:?} mentions it and may see to that", step.name)),
-            (None, Some(bundle)) => (Severity::Warning, format!("; {bundle} sees to that unless you set it yourself")),
+            (Some(step), _) => (
+                Severity::Warning,
+                format!("; step {:?} mentions it and may see to that", step.name),
+            ),
+            (None, Some(bundle)) => (
+                Severity::Warning,
+                format!("; {bundle} sees to that unless you set it yourself"),
+            ),
             (None, None) => (Severity::Blocker, String::new()),
         };
         Finding::new(severity, rule, message + &doubt)
@@ -141,9 +198,15 @@ impl<'a> Scripts<'a> {
         let continues = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
         let in_line = |line: &str| {
             !line.trim_start().starts_with('#')
-                && line.match_indices(word).any(|(at, _)| !line[at + word.len()..].starts_with(continues))
+                && line
+                    .match_indices(word)
+                    .any(|(at, _)| !line[at + word.len()..].starts_with(continues))
         };
-        self.0.upgrade.iter().find(|step| step.run.as_deref().is_some_and(|script| script.lines().any(in_line)))
+        self.0.upgrade.iter().find(|step| {
+            step.run
+                .as_deref()
+                .is_some_and(|script| script.lines().any(in_line))
+        })
     }
 
     fn edit_gates_in_config_file(self) -> bool {
@@ -155,20 +218,41 @@ fn not_inspected(hop: &Hop) -> Option<Finding> {
     let new_minor = hop.to.minor > hop.from.minor;
     let unseen: Vec<&str> = [
         (new_minor && hop.kubelet().is_none(), "removed flags"),
-        (new_minor && hop.seen_gates().is_none(), "removed or locked feature gates"),
-        (!hop.target.feature_gates.is_empty() && hop.kubelet().is_none(), "gates that a flag overrides"),
-        (hop.crosses(CGROUP_V1_REFUSED) && hop.host.is_none(), "cgroup v1"),
+        (
+            new_minor && hop.seen_gates().is_none(),
+            "removed or locked feature gates",
+        ),
+        (
+            !hop.target.feature_gates.is_empty() && hop.kubelet().is_none(),
+            "gates that a flag overrides",
+        ),
+        (
+            hop.crosses(CGROUP_V1_REFUSED) && hop.host.is_none(),
+            "cgroup v1",
+        ),
     ]
     .into_iter()
     .filter_map(|(unseen, what)| unseen.then_some(what))
     .collect();
     let (cause, remedy) = match (hop.host, hop.kubelet()) {
-        (None, _) => ("the host was not seen", "Check again with access to the host: --via pod or --via ssh."),
-        (Some(_), None) => ("no kubelet is running", "Start the kubelet and check again."),
-        (Some(_), Some(_)) => ("the kubelet's config was not seen", "Look at featureGates in the kubelet's config."),
+        (None, _) => (
+            "the host was not seen",
+            "Check again with access to the host: --via pod or --via ssh.",
+        ),
+        (Some(_), None) => (
+            "no kubelet is running",
+            "Start the kubelet and check again.",
+        ),
+        (Some(_), Some(_)) => (
+            "the kubelet's config was not seen",
+            "Look at featureGates in the kubelet's config.",
+        ),
     };
     (!unseen.is_empty()).then(|| {
-        Finding::note(Rule::NotInspected, format!("{cause}, so these were not checked: {}", unseen.join(", ")))
-            .remedy(remedy)
+        Finding::note(
+            Rule::NotInspected,
+            format!("{cause}, so these were not checked: {}", unseen.join(", ")),
+        )
+        .remedy(remedy)
     })
 }

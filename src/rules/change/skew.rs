@@ -13,28 +13,43 @@ pub(super) fn check(hop: &Hop) -> Vec<Finding> {
     }
     if to < from {
         findings.push(
-            Finding::blocker(Rule::VersionSkew, format!("going from {from} to {to} is a downgrade"))
-                .remedy("Raise target.kubeletVersion, or leave this node out of spec.nodes."),
+            Finding::blocker(
+                Rule::VersionSkew,
+                format!("going from {from} to {to} is a downgrade"),
+            )
+            .remedy("Raise target.kubeletVersion, or leave this node out of spec.nodes."),
         );
     }
     if (to.major, to.minor) > (server.major, server.minor) {
         findings.push(
-            Finding::blocker(Rule::VersionSkew, format!("kubelet {to} would be newer than the API server, {server}"))
-                .remedy(format!("Upgrade every API server to {to} first.")),
+            Finding::blocker(
+                Rule::VersionSkew,
+                format!("kubelet {to} would be newer than the API server, {server}"),
+            )
+            .remedy(format!("Upgrade every API server to {to} first.")),
         );
     } else if to > server {
         // The skew policy speaks only of minor releases.
-        let message = format!("kubelet {to} would be a later patch release than the API server, {server}");
-        findings.push(Finding::warning(Rule::VersionSkew, message).remedy(format!("Upgrade it to {to} first.")));
+        let message =
+            format!("kubelet {to} would be a later patch release than the API server, {server}");
+        findings.push(
+            Finding::warning(Rule::VersionSkew, message)
+                .remedy(format!("Upgrade it to {to} first.")),
+        );
     } else if server.minor.saturating_sub(to.minor) > allowed_lag(to) {
         let message = format!(
             "kubelet {to} would be more than {} minor releases behind the API server, {server}",
             allowed_lag(to)
         );
-        findings.push(Finding::warning(Rule::VersionSkew, message).remedy("Follow this plan with another hop."));
+        findings.push(
+            Finding::warning(Rule::VersionSkew, message)
+                .remedy("Follow this plan with another hop."),
+        );
     }
     if reaches(to, NEWEST_KNOWN_MINOR + 1) {
-        let message = format!("unmoor knows what kubelets up to 1.{NEWEST_KNOWN_MINOR} refuse, and {to} is newer");
+        let message = format!(
+            "unmoor knows what kubelets up to 1.{NEWEST_KNOWN_MINOR} refuse, and {to} is newer"
+        );
         findings.push(
             Finding::warning(Rule::TargetUnknown, message)
                 .remedy("Use a newer unmoor, or read the release notes for removed flags, gates and volume types."),

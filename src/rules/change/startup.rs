@@ -5,11 +5,18 @@ use crate::model::finding::Finding;
 use crate::model::rule::Rule;
 use crate::model::version::Version;
 use crate::upstream::distribution::Bundle;
-use crate::upstream::flags::{self, CLOUD_PROVIDER_GATE, CLOUD_PROVIDERS_DISABLED, DROPPED_BY_KUBEADM};
-use crate::upstream::releases::{CGROUP_V1_REFUSED, CONTAINERD_WITH_CRI_V1, CRI_V1ALPHA2_REMOVED, DOCKERSHIM_REMOVED};
+use crate::upstream::flags::{
+    self, CLOUD_PROVIDER_GATE, CLOUD_PROVIDERS_DISABLED, DROPPED_BY_KUBEADM,
+};
+use crate::upstream::releases::{
+    CGROUP_V1_REFUSED, CONTAINERD_WITH_CRI_V1, CRI_V1ALPHA2_REMOVED, DOCKERSHIM_REMOVED,
+};
 
 pub(super) fn check(hop: &Hop, scripts: Scripts) -> Vec<Finding> {
-    let flags = hop.kubelet().into_iter().flat_map(|kubelet| kubelet.flags.keys());
+    let flags = hop
+        .kubelet()
+        .into_iter()
+        .flat_map(|kubelet| kubelet.flags.keys());
     flags
         .filter_map(|flag| removed_flag(hop, scripts, flag))
         .chain(cloud_provider(hop, scripts))
@@ -27,14 +34,22 @@ fn removed_flag(hop: &Hop, scripts: Scripts, flag: &str) -> Option<Finding> {
     let minor = flags::removed_in(flag).filter(|&minor| hop.crosses(minor))?;
     let message = format!("the kubelet runs with --{flag}, which was removed in 1.{minor}");
     // kubeadm goes one minor at a time, and only knows the flags that it wrote itself.
-    let finding = if DROPPED_BY_KUBEADM.contains(&flag) && scripts.mentioning("kubeadm upgrade").is_some() {
-        Finding::warning(Rule::RemovedFlag, message + "; kubeadm takes it out of kubeadm-flags.env, but no other file")
-    } else {
-        hop.refusal(Rule::RemovedFlag, message, scripts.mentioning(&format!("--{flag}")))
-    };
-    Some(
-        finding.remedy(format!("Take --{flag} off the kubelet's command line in an upgrade step, before the restart.")),
-    )
+    let finding =
+        if DROPPED_BY_KUBEADM.contains(&flag) && scripts.mentioning("kubeadm upgrade").is_some() {
+            Finding::warning(
+                Rule::RemovedFlag,
+                message + "; kubeadm takes it out of kubeadm-flags.env, but no other file",
+            )
+        } else {
+            hop.refusal(
+                Rule::RemovedFlag,
+                message,
+                scripts.mentioning(&format!("--{flag}")),
+            )
+        };
+    Some(finding.remedy(format!(
+        "Take --{flag} off the kubelet's command line in an upgrade step, before the restart."
+    )))
 }
 
 fn cloud_provider(hop: &Hop, scripts: Scripts) -> Option<Finding> {
@@ -42,19 +57,30 @@ fn cloud_provider(hop: &Hop, scripts: Scripts) -> Option<Finding> {
     let removed = flags::cloud_provider_removed_in(provider)?;
     let problem = if hop.crosses(removed) {
         format!("was removed in 1.{removed}")
-    } else if hop.crosses(CLOUD_PROVIDERS_DISABLED) && hop.gates.get(CLOUD_PROVIDER_GATE) != Some(&false) {
-        format!("is refused from 1.{CLOUD_PROVIDERS_DISABLED} unless the gate {CLOUD_PROVIDER_GATE} is false")
+    } else if hop.crosses(CLOUD_PROVIDERS_DISABLED)
+        && hop.gates.get(CLOUD_PROVIDER_GATE) != Some(&false)
+    {
+        format!(
+            "is refused from 1.{CLOUD_PROVIDERS_DISABLED} unless the gate {CLOUD_PROVIDER_GATE} is false"
+        )
     } else {
         return None;
     };
     let message = format!("the kubelet runs with --cloud-provider={provider}, which {problem}");
-    let finding = hop.refusal(Rule::RemovedFlag, message, scripts.mentioning("--cloud-provider"));
-    Some(finding.remedy("Move to the provider's cloud controller manager, and set --cloud-provider=external."))
+    let finding = hop.refusal(
+        Rule::RemovedFlag,
+        message,
+        scripts.mentioning("--cloud-provider"),
+    );
+    Some(finding.remedy(
+        "Move to the provider's cloud controller manager, and set --cloud-provider=external.",
+    ))
 }
 
 fn dockershim(hop: &Hop, scripts: Scripts) -> Option<Finding> {
     // cri-dockerd reports Docker too.
-    let built_in = hop.node.runtime.starts_with("docker://") && flag_value(hop, "container-runtime") != Some("remote");
+    let built_in = hop.node.runtime.starts_with("docker://")
+        && flag_value(hop, "container-runtime") != Some("remote");
     (built_in && hop.crosses(DOCKERSHIM_REMOVED)).then(|| {
         let message = format!("the node runs Docker, and dockershim was removed in 1.{DOCKERSHIM_REMOVED}");
         hop.refusal(Rule::UnsupportedRuntime, message, scripts.mentioning("--container-runtime-endpoint"))
@@ -63,7 +89,14 @@ fn dockershim(hop: &Hop, scripts: Scripts) -> Option<Finding> {
 }
 
 fn old_containerd(hop: &Hop, scripts: Scripts) -> Option<Finding> {
-    let version: Version = hop.node.runtime.strip_prefix("containerd://")?.split('~').next()?.parse().ok()?;
+    let version: Version = hop
+        .node
+        .runtime
+        .strip_prefix("containerd://")?
+        .split('~')
+        .next()?
+        .parse()
+        .ok()?;
     let too_old = version < CONTAINERD_WITH_CRI_V1 && Bundle::of(hop.node).is_none();
     (too_old && hop.crosses(CRI_V1ALPHA2_REMOVED)).then(|| {
         let message =
@@ -76,18 +109,27 @@ fn old_containerd(hop: &Hop, scripts: Scripts) -> Option<Finding> {
 fn cgroup_v1(hop: &Hop, scripts: Scripts) -> Option<Finding> {
     let allowed = match flag_value(hop, "fail-cgroupv1") {
         Some(value) => value.eq_ignore_ascii_case("false"),
-        None => hop.kubelet().is_some_and(|kubelet| kubelet.fail_cgroup_v1 == Some(false)),
+        None => hop
+            .kubelet()
+            .is_some_and(|kubelet| kubelet.fail_cgroup_v1 == Some(false)),
     };
     (hop.host?.cgroup_v1 && !allowed && hop.crosses(CGROUP_V1_REFUSED)).then(|| {
-        let message = format!("the host uses cgroup v1, which kubelets refuse from 1.{CGROUP_V1_REFUSED}");
-        let step = ["failCgroupV1", "--fail-cgroupv1", "unified_cgroup_hierarchy"]
-            .into_iter()
-            .find_map(|word| scripts.mentioning(word));
+        let message =
+            format!("the host uses cgroup v1, which kubelets refuse from 1.{CGROUP_V1_REFUSED}");
+        let step = [
+            "failCgroupV1",
+            "--fail-cgroupv1",
+            "unified_cgroup_hierarchy",
+        ]
+        .into_iter()
+        .find_map(|word| scripts.mentioning(word));
         // No distribution can change the host's cgroup version.
         let finding = match step {
             Some(_) => hop.refusal(Rule::UnsupportedRuntime, message, step),
             None => Finding::blocker(Rule::UnsupportedRuntime, message),
         };
-        finding.remedy("Boot the host with cgroup v2, or set failCgroupV1: false in the kubelet's config.")
+        finding.remedy(
+            "Boot the host with cgroup v2, or set failCgroupV1: false in the kubelet's config.",
+        )
     })
 }

@@ -24,11 +24,20 @@ fn hop(from: &str, to: &str) -> Case {
         ..Node::default()
     };
     Case {
-        target: Target { kubelet_version: Some(to.parse().unwrap()), ..Target::default() },
+        target: Target {
+            kubelet_version: Some(to.parse().unwrap()),
+            ..Target::default()
+        },
         steps: Steps::default(),
-        cluster: Cluster { server: to.parse().unwrap(), ..Cluster::default() },
+        cluster: Cluster {
+            server: to.parse().unwrap(),
+            ..Cluster::default()
+        },
         node,
-        host: Some(Host { kubelet: Some(Kubelet::default()), ..Host::default() }),
+        host: Some(Host {
+            kubelet: Some(Kubelet::default()),
+            ..Host::default()
+        }),
     }
     .gates("")
 }
@@ -46,18 +55,31 @@ impl Case {
     /// Starts the kubelet with these gates in its config, and publishes what it then would.
     fn gates(mut self, list: &str) -> Self {
         let gates = gates::parse(list);
-        let migrated = PLUGINS.iter().filter(|plugin| plugin.is_migrated(self.node.version().unwrap(), &gates));
+        let migrated = PLUGINS
+            .iter()
+            .filter(|plugin| plugin.is_migrated(self.node.version().unwrap(), &gates));
         let migrated_plugins = migrated.map(|plugin| plugin.name.to_owned()).collect();
-        self.cluster.csi_nodes.insert("n1".into(), CsiNode { drivers: Vec::new(), migrated_plugins });
+        self.cluster.csi_nodes.insert(
+            "n1".into(),
+            CsiNode {
+                drivers: Vec::new(),
+                migrated_plugins,
+            },
+        );
         self.with(|case| case.kubelet().gates = Some(gates))
     }
 
     fn flag_gates(self, list: &str) -> Self {
-        self.gates(list).with(|case| case.kubelet().flag_gates = gates::parse(list))
+        self.gates(list)
+            .with(|case| case.kubelet().flag_gates = gates::parse(list))
     }
 
     fn flag(self, name: &str, value: &str) -> Self {
-        self.with(|case| case.kubelet().flags.extend([(name.into(), Some(value.into()))]))
+        self.with(|case| {
+            case.kubelet()
+                .flags
+                .extend([(name.into(), Some(value.into()))])
+        })
     }
 
     fn wants(self, gate: &str, value: Option<bool>) -> Self {
@@ -65,11 +87,21 @@ impl Case {
     }
 
     fn step(self, run: &str) -> Self {
-        self.with(|case| case.steps.upgrade.push(Step { run: Some(run.into()), ..Step::default() }))
+        self.with(|case| {
+            case.steps.upgrade.push(Step {
+                run: Some(run.into()),
+                ..Step::default()
+            })
+        })
     }
 
     fn builtin(self) -> Self {
-        self.with(|case| case.steps.upgrade.push(Step { builtin: Some(Builtin::FeatureGates), ..Step::default() }))
+        self.with(|case| {
+            case.steps.upgrade.push(Step {
+                builtin: Some(Builtin::FeatureGates),
+                ..Step::default()
+            })
+        })
     }
 
     fn server(self, version: &str) -> Self {
@@ -85,83 +117,165 @@ impl Case {
     }
 
     fn pod_with(mut self, node: &str, kind: VolumeKind) -> Self {
-        let volumes = vec![PodVolume { name: "data".into(), kind }];
-        self.cluster.put_pod(Pod { uid: "web".into(), node: node.into(), volumes, ..Pod::default() });
+        let volumes = vec![PodVolume {
+            name: "data".into(),
+            kind,
+        }];
+        self.cluster.put_pod(Pod {
+            uid: "web".into(),
+            node: node.into(),
+            volumes,
+            ..Pod::default()
+        });
         self
     }
 
     fn volume(mut self, field: &str, node: &str) -> Self {
-        let source = Source { field: field.into(), ..Source::default() };
-        self.cluster.volumes.insert("db".into(), PersistentVolume { name: "db".into(), source, ..Default::default() });
+        let source = Source {
+            field: field.into(),
+            ..Source::default()
+        };
+        self.cluster.volumes.insert(
+            "db".into(),
+            PersistentVolume {
+                name: "db".into(),
+                source,
+                ..Default::default()
+            },
+        );
         self.cluster.claims.insert("", "data", "db".into());
         self.pod_with(node, VolumeKind::Claim("data".into()))
     }
 
     fn driver_for(self, field: &str) -> Self {
         let driver = migration::by_field(field).unwrap().driver;
-        self.with(|case| case.cluster.csi_nodes.get_mut("n1").unwrap().drivers.push(driver.into()))
+        self.with(|case| {
+            case.cluster
+                .csi_nodes
+                .get_mut("n1")
+                .unwrap()
+                .drivers
+                .push(driver.into())
+        })
     }
 
     fn controller(mut self, gates: &str) -> Self {
         let name = format!("cp{}", self.cluster.nodes.len());
-        let labels = [("node-role.kubernetes.io/control-plane".into(), String::new())].into();
-        self.cluster.nodes.insert(name.clone(), Node { name: name.clone(), labels, ..Node::default() });
-        self.cluster.put_pod(Pod { node: name, feature_gates: Some(gates.into()), ..Pod::default() });
+        let labels = [(
+            "node-role.kubernetes.io/control-plane".into(),
+            String::new(),
+        )]
+        .into();
+        self.cluster.nodes.insert(
+            name.clone(),
+            Node {
+                name: name.clone(),
+                labels,
+                ..Node::default()
+            },
+        );
+        self.cluster.put_pod(Pod {
+            node: name,
+            feature_gates: Some(gates.into()),
+            ..Pod::default()
+        });
         self
     }
 
     fn findings(&self) -> Vec<Finding> {
-        check(&self.target, &self.steps, &self.cluster, &self.node, self.host.as_ref())
+        check(
+            &self.target,
+            &self.steps,
+            &self.cluster,
+            &self.node,
+            self.host.as_ref(),
+        )
     }
 
     fn flips(&self) -> Vec<(&'static str, bool)> {
         let flips = flips(&self.target, &self.cluster, &self.node, self.host.as_ref());
-        flips.into_iter().map(|(plugin, on)| (plugin.field, on)).collect()
+        flips
+            .into_iter()
+            .map(|(plugin, on)| (plugin.field, on))
+            .collect()
     }
 
     #[track_caller]
     fn yields(&self, expected: &str) {
         let findings = self.findings();
-        let short: Vec<_> = findings.iter().map(|found| format!("{} {}", found.severity.name(), found.rule)).collect();
+        let short: Vec<_> = findings
+            .iter()
+            .map(|found| format!("{} {}", found.severity.name(), found.rule))
+            .collect();
         assert_eq!(short.join(", "), expected, "{findings:#?}");
-        assert!(findings.iter().all(|found| found.node.as_deref() == Some("n1") && !found.remedy.is_empty()));
+        assert!(
+            findings
+                .iter()
+                .all(|found| found.node.as_deref() == Some("n1") && !found.remedy.is_empty())
+        );
     }
 }
 
 #[test]
 fn ordinary_upgrades_yield_nothing() {
-    hop("1.23.6", "1.24.3").flag("container-runtime", "remote").volume("csi", "n1").yields("");
-    hop("1.33.4", "1.34.3").flag("pod-infra-container-image", "pause").volume("nfs", "n1").yields("");
+    hop("1.23.6", "1.24.3")
+        .flag("container-runtime", "remote")
+        .volume("csi", "n1")
+        .yields("");
+    hop("1.33.4", "1.34.3")
+        .flag("pod-infra-container-image", "pause")
+        .volume("nfs", "n1")
+        .yields("");
     hop("1.23.6", "1.24.0").server("v1.24.0-gke.1").yields("");
     hop("1.33.4", "1.33.5").unseen().yields("");
 }
 
 #[test]
 fn versions_must_fit() {
-    hop("1.23.6", "1.24.3").server("1.23.6").yields("blocker version-skew");
-    hop("1.23.6", "1.24.3").server("1.24.2").yields("warning version-skew");
+    hop("1.23.6", "1.24.3")
+        .server("1.23.6")
+        .yields("blocker version-skew");
+    hop("1.23.6", "1.24.3")
+        .server("1.24.2")
+        .yields("warning version-skew");
     hop("1.24.3", "1.24.2").yields("blocker version-skew");
-    hop("1.23.6", "1.24.3").server("1.27.0").yields("warning version-skew");
+    hop("1.23.6", "1.24.3")
+        .server("1.27.0")
+        .yields("warning version-skew");
     hop("1.24.3", "1.25.3").server("1.28.0").yields("");
     hop("1.37.0", "1.99.0").yields("warning target-unknown");
 }
 
 #[test]
 fn removed_flags_block_at_every_boundary_unless_a_step_may_drop_them() {
-    let logging = || hop("1.24.3", "1.27.0").flag("log_dir", "/x").flag("container-runtime", "remote");
+    let logging = || {
+        hop("1.24.3", "1.27.0")
+            .flag("log_dir", "/x")
+            .flag("container-runtime", "remote")
+    };
     logging().yields("blocker removed-flag, blocker removed-flag");
-    logging().step("kubeadm upgrade node").yields("warning removed-flag, blocker removed-flag");
-    logging().step("sed -i 's/--log_dir=[^ ]*//' f").yields("blocker removed-flag, warning removed-flag");
+    logging()
+        .step("kubeadm upgrade node")
+        .yields("warning removed-flag, blocker removed-flag");
+    logging()
+        .step("sed -i 's/--log_dir=[^ ]*//' f")
+        .yields("blocker removed-flag, warning removed-flag");
     logging()
         .step("# --log_dir\necho --container-runtime-endpoint")
         .yields("blocker removed-flag, blocker removed-flag");
-    hop("1.25.3+rke2r1", "1.26.0+rke2r1").flag("log-file", "x").yields("warning removed-flag");
+    hop("1.25.3+rke2r1", "1.26.0+rke2r1")
+        .flag("log-file", "x")
+        .yields("warning removed-flag");
 }
 
 #[test]
 fn in_tree_cloud_providers_end() {
-    hop("1.26.0", "1.27.0").flag("cloud-provider", "aws").yields("blocker removed-flag");
-    hop("1.26.0", "1.31.0").flag("cloud-provider", "external").yields("");
+    hop("1.26.0", "1.27.0")
+        .flag("cloud-provider", "aws")
+        .yields("blocker removed-flag");
+    hop("1.26.0", "1.31.0")
+        .flag("cloud-provider", "external")
+        .yields("");
     let gce = || hop("1.28.0", "1.29.0").flag("cloud-provider", "gce");
     gce().yields("blocker removed-flag");
     gce().wants("DisableCloudProviders", Some(false)).yields("");
@@ -172,12 +286,18 @@ fn runtimes_and_cgroups_end() {
     let docker = || hop("1.23.6", "1.24.3").runtime("docker://20.10.7");
     docker().yields("blocker unsupported-runtime");
     docker().flag("container-runtime", "remote").yields("");
-    hop("1.25.3", "1.26.0").runtime("containerd://1.4.13~ds1").yields("blocker unsupported-runtime");
-    hop("1.25.3", "1.26.0").runtime("containerd://1.6.0").yields("");
+    hop("1.25.3", "1.26.0")
+        .runtime("containerd://1.4.13~ds1")
+        .yields("blocker unsupported-runtime");
+    hop("1.25.3", "1.26.0")
+        .runtime("containerd://1.6.0")
+        .yields("");
     let v1 = |to| hop("1.33.4", to).with(|case| case.host.as_mut().unwrap().cgroup_v1 = true);
     v1("1.34.3").yields("");
     v1("1.35.0").yields("blocker unsupported-runtime");
-    v1("1.35.0").with(|case| case.kubelet().fail_cgroup_v1 = Some(false)).yields("");
+    v1("1.35.0")
+        .with(|case| case.kubelet().fail_cgroup_v1 = Some(false))
+        .yields("");
 }
 
 #[test]
@@ -185,47 +305,91 @@ fn gates_must_be_known_and_unlocked() {
     let old = || hop("1.24.3", "1.27.0").gates("TTLAfterFinished=true");
     old().yields("blocker removed-feature-gate");
     old().wants("TTLAfterFinished", None).yields("");
-    old().step("sed -i /TTLAfterFinished/d config.yaml").yields("warning removed-feature-gate");
-    hop("1.24.3", "1.25.3").gates("CSIMigrationAWS=false").yields("blocker removed-feature-gate");
-    hop("1.24.3", "1.25.3").gates("CSIMigrationAWS=true").yields("");
-    hop("1.30.3", "1.30.3").wants("SeccompDefault", Some(true)).yields("blocker removed-feature-gate");
+    old()
+        .step("sed -i /TTLAfterFinished/d config.yaml")
+        .yields("warning removed-feature-gate");
+    hop("1.24.3", "1.25.3")
+        .gates("CSIMigrationAWS=false")
+        .yields("blocker removed-feature-gate");
+    hop("1.24.3", "1.25.3")
+        .gates("CSIMigrationAWS=true")
+        .yields("");
+    hop("1.30.3", "1.30.3")
+        .wants("SeccompDefault", Some(true))
+        .yields("blocker removed-feature-gate");
 }
 
 #[test]
 fn the_rbd_gate_is_spelt_by_release() {
     let misspelt = hop("1.23.6", "1.23.6").wants("CSIMigrationRBD", Some(true));
     misspelt.yields("blocker removed-feature-gate");
-    assert!(misspelt.findings()[0].remedy.contains("`csiMigrationRBD: true`"));
-    let respelt = hop("1.23.6", "1.24.3").gates("csiMigrationRBD=true").volume("rbd", "n1");
-    respelt.wants("csiMigrationRBD", None).wants("CSIMigrationRBD", Some(true)).yields("");
+    assert!(
+        misspelt.findings()[0]
+            .remedy
+            .contains("`csiMigrationRBD: true`")
+    );
+    let respelt = hop("1.23.6", "1.24.3")
+        .gates("csiMigrationRBD=true")
+        .volume("rbd", "n1");
+    respelt
+        .wants("csiMigrationRBD", None)
+        .wants("CSIMigrationRBD", Some(true))
+        .yields("");
 }
 
 #[test]
 fn a_flag_overrides_the_config_file() {
     let flagged = || hop("1.30.3", "1.30.3").flag_gates("NodeSwap=false");
-    flagged().wants("NodeSwap", Some(true)).builtin().yields("blocker gate-overridden");
-    flagged().wants("NodeSwap", None).builtin().yields("blocker gate-overridden");
-    flagged().wants("NodeSwap", Some(false)).builtin().yields("");
-    flagged().wants("NodeSwap", Some(true)).step("echo $UNMOOR_FEATURE_GATES >flags").yields("");
+    flagged()
+        .wants("NodeSwap", Some(true))
+        .builtin()
+        .yields("blocker gate-overridden");
+    flagged()
+        .wants("NodeSwap", None)
+        .builtin()
+        .yields("blocker gate-overridden");
+    flagged()
+        .wants("NodeSwap", Some(false))
+        .builtin()
+        .yields("");
+    flagged()
+        .wants("NodeSwap", Some(true))
+        .step("echo $UNMOOR_FEATURE_GATES >flags")
+        .yields("");
 }
 
 #[test]
 fn volume_types_end() {
-    hop("1.24.3", "1.27.0").volume("glusterfs", "n1").yields("blocker removed-volume-type");
+    hop("1.24.3", "1.27.0")
+        .volume("glusterfs", "n1")
+        .yields("blocker removed-volume-type");
     hop("1.24.3", "1.25.3").volume("glusterfs", "n1").yields("");
-    let inline = VolumeKind::Inline(Source { field: "cephfs".into(), ..Source::default() });
-    hop("1.30.3", "1.31.4").pod_with("n1", inline).yields("blocker removed-volume-type");
-    let migrated = hop("1.30.3", "1.31.4").gates("CSIMigrationRBD=true").wants("CSIMigrationRBD", None);
-    migrated.volume("rbd", "n1").yields("blocker removed-volume-type");
+    let inline = VolumeKind::Inline(Source {
+        field: "cephfs".into(),
+        ..Source::default()
+    });
+    hop("1.30.3", "1.31.4")
+        .pod_with("n1", inline)
+        .yields("blocker removed-volume-type");
+    let migrated = hop("1.30.3", "1.31.4")
+        .gates("CSIMigrationRBD=true")
+        .wants("CSIMigrationRBD", None);
+    migrated
+        .volume("rbd", "n1")
+        .yields("blocker removed-volume-type");
     let unregistered = hop("1.24.3", "1.24.3").wants("InTreePluginRBDUnregister", Some(true));
-    unregistered.volume("rbd", "n1").yields("blocker removed-volume-type");
+    unregistered
+        .volume("rbd", "n1")
+        .yields("blocker removed-volume-type");
 }
 
 #[test]
 fn an_upgrade_flips_migration_with_no_gate_in_the_plan() {
     let azure = |node| hop("1.23.6", "1.24.3").volume("azureFile", node);
     assert_eq!(azure("n1").flips(), [("azureFile", true)]);
-    azure("n1").driver_for("azureFile").yields("note migration-flips");
+    azure("n1")
+        .driver_for("azureFile")
+        .yields("note migration-flips");
     azure("n1").yields("note migration-flips, blocker csi-driver-missing");
     azure("n2").yields("note migration-flips, warning csi-driver-missing");
     azure("n1").gates("CSIMigrationAzureFile=false").yields("");
@@ -233,28 +397,47 @@ fn an_upgrade_flips_migration_with_no_gate_in_the_plan() {
 
 #[test]
 fn the_controller_manager_is_first_on_and_last_off() {
-    let rbd = |gates| hop("1.23.6", "1.23.6").gates(gates).volume("rbd", "n1").driver_for("rbd");
+    let rbd = |gates| {
+        hop("1.23.6", "1.23.6")
+            .gates(gates)
+            .volume("rbd", "n1")
+            .driver_for("rbd")
+    };
     let on = || rbd("").wants("csiMigrationRBD", Some(true));
     let off = || rbd("csiMigrationRBD=true").wants("csiMigrationRBD", None);
     for case in [&on as &dyn Fn() -> Case, &off] {
         case().yields("note migration-flips, warning migration-order");
-        case().controller("csiMigrationRBD=true").yields("note migration-flips");
+        case()
+            .controller("csiMigrationRBD=true")
+            .yields("note migration-flips");
         case()
             .controller("csiMigrationRBD=true")
             .controller("")
             .yields("note migration-flips, blocker migration-order");
-        case().server("1.24.3").controller("CSIMigrationRBD=true").yields("note migration-flips");
+        case()
+            .server("1.24.3")
+            .controller("CSIMigrationRBD=true")
+            .yields("note migration-flips");
     }
     let unregistered = "csiMigrationRBD=true,InTreePluginRBDUnregister=true";
     on().controller(unregistered).yields("note migration-flips");
-    off().controller(unregistered).yields("note migration-flips, blocker migration-order");
+    off()
+        .controller(unregistered)
+        .yields("note migration-flips, blocker migration-order");
 }
 
 #[test]
 fn an_unseen_host_is_said_once_and_its_migration_gates_are_inferred() {
-    hop("1.34.3", "1.35.0").unseen().yields("note not-inspected");
-    let case = hop("1.24.3", "1.25.3").gates("CSIMigrationRBD=true,CSIMigrationAWS=false").unseen();
-    assert_eq!(case.flips(), [("awsElasticBlockStore", true), ("vsphereVolume", true)]);
+    hop("1.34.3", "1.35.0")
+        .unseen()
+        .yields("note not-inspected");
+    let case = hop("1.24.3", "1.25.3")
+        .gates("CSIMigrationRBD=true,CSIMigrationAWS=false")
+        .unseen();
+    assert_eq!(
+        case.flips(),
+        [("awsElasticBlockStore", true), ("vsphereVolume", true)]
+    );
     case.yields("warning removed-feature-gate, note not-inspected");
 }
 

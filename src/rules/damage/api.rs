@@ -30,9 +30,15 @@ pub fn find(scene: &Scene) -> Vec<Damage> {
             VolumeKind::InlineCsi(driver) => Some(driver.as_str()),
             _ => None,
         });
-        let drivers = scene.volumes_of(pod).filter_map(|volume| volume.driver(cluster, node)).chain(inline);
-        missing
-            .extend(drivers.filter(|driver| !volumes::has_driver(cluster, node, driver)).map(|driver| (driver, pod)));
+        let drivers = scene
+            .volumes_of(pod)
+            .filter_map(|volume| volume.driver(cluster, node))
+            .chain(inline);
+        missing.extend(
+            drivers
+                .filter(|driver| !volumes::has_driver(cluster, node, driver))
+                .map(|driver| (driver, pod)),
+        );
     }
     let missing = missing.into_iter().map(|(driver, pod)| {
         Finding::blocker(
@@ -54,26 +60,51 @@ pub fn stuck_pods(scene: &Scene, damage: &[Damage]) -> Vec<Damage> {
         let place = format!("-n {} {}", quote(&pod.namespace), quote(&pod.name));
         let in_its_directory = |damage: &&Damage| {
             damage.finding.is_blocker()
-                && damage.finding.path.as_ref().is_some_and(|path| path.contains(pod.host_uid()))
+                && damage
+                    .finding
+                    .path
+                    .as_ref()
+                    .is_some_and(|path| path.contains(pod.host_uid()))
         };
         if !pod.finalizers.is_empty() {
-            let remedy = format!("Let the finalizer's controller finish: kubectl describe pod {place}");
-            return (format!("it waits for finalizer {}", some_of(&pod.finalizers)), remedy, Cure::None);
+            let remedy =
+                format!("Let the finalizer's controller finish: kubectl describe pod {place}");
+            return (
+                format!("it waits for finalizer {}", some_of(&pod.finalizers)),
+                remedy,
+                Cure::None,
+            );
         }
-        if let Some(cause) = damage.iter().filter(in_its_directory).min_by_key(|cause| cause.cure != Cure::None) {
-            return (format!("the cause is {}", cause.finding.rule), cause.finding.remedy.clone(), cause.cure);
+        if let Some(cause) = damage
+            .iter()
+            .filter(in_its_directory)
+            .min_by_key(|cause| cause.cure != Cure::None)
+        {
+            return (
+                format!("the cause is {}", cause.finding.rule),
+                cause.finding.remedy.clone(),
+                cause.cure,
+            );
         }
         let (cause, remedy) = match &scene.inventory {
-            _ if !scene.node.ready => ("the node is not Ready", "Bring its kubelet back.".to_owned()),
+            _ if !scene.node.ready => (
+                "the node is not Ready",
+                "Bring its kubelet back.".to_owned(),
+            ),
             Some(inventory) if mends::can_force_delete(scene, inventory, pod) => (
                 "no container or counted volume of it is left, as when a restarted kubelet finds its Secrets and ConfigMaps \"not registered\"",
                 format!("{} --force-delete-stuck-pods", repair_command(scene)),
             ),
             Some(_) => (
                 "it still has a process or a volume on the host",
-                format!("Do not force-delete it. Read the kubelet's log, and: kubectl describe pod {place}"),
+                format!(
+                    "Do not force-delete it. Read the kubelet's log, and: kubectl describe pod {place}"
+                ),
             ),
-            None => ("the host was not seen", format!("unmoor scan {}", quote(&scene.node.name))),
+            None => (
+                "the host was not seen",
+                format!("unmoor scan {}", quote(&scene.node.name)),
+            ),
         };
         (cause.to_owned(), remedy, Cure::None)
     };
@@ -81,8 +112,10 @@ pub fn stuck_pods(scene: &Scene, damage: &[Damage]) -> Vec<Damage> {
     stuck
         .map(|pod| {
             let (cause, remedy, cure) = explain(pod);
-            let finding =
-                Finding::blocker(Rule::PodStuckTerminating, format!("{} is stuck Terminating: {cause}", pod.object()));
+            let finding = Finding::blocker(
+                Rule::PodStuckTerminating,
+                format!("{} is stuck Terminating: {cause}", pod.object()),
+            );
             Damage::new(finding.about(pod.object()).remedy(remedy), cure)
         })
         .collect()
@@ -94,29 +127,48 @@ pub fn on_two_nodes<'a>(
     mounted: impl Iterator<Item = (&'a str, &'a str)>,
     wanted: impl Fn(&str) -> bool,
 ) -> Vec<Finding> {
-    let attached = cluster.attachments.all().filter(|attachment| !attachment.deleting);
-    let attached = attached.map(|attachment| (attachment.volume.as_str(), attachment.node.as_str()));
-    let running = cluster.every_pod().filter(|pod| pod.running && pod.is_live());
+    let attached = cluster
+        .attachments
+        .all()
+        .filter(|attachment| !attachment.deleting);
+    let attached =
+        attached.map(|attachment| (attachment.volume.as_str(), attachment.node.as_str()));
+    let running = cluster
+        .every_pod()
+        .filter(|pod| pod.running && pod.is_live());
     let used = running.flat_map(|pod| {
-        volumes::of_pod(cluster, pod).filter_map(|volume| Some((volume.persistent?.name.as_str(), pod.node.as_str())))
+        volumes::of_pod(cluster, pod)
+            .filter_map(|volume| Some((volume.persistent?.name.as_str(), pod.node.as_str())))
     });
     let mut nodes: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
     for (volume, node) in attached.chain(used).chain(mounted) {
         nodes.entry(volume).or_default().insert(node);
     }
-    let doubled = nodes.into_iter().filter(|(_, nodes)| nodes.len() > 1).filter_map(|(name, nodes)| {
-        let volume = Volume::from(cluster.volumes.get(name).filter(|volume| volume.single_node)?);
-        let node = nodes.iter().find(|node| volume.attaches(cluster) && wanted(node))?;
-        let finding = Finding::blocker(
-            Rule::VolumeOnTwoNodes,
-            format!("{} is for one node and is in use on {}", volume.object(), some_of(&nodes)),
-        );
-        Some(
-            finding
-                .on(node)
-                .about(volume.object())
-                .remedy("Stop its workload now, unmount it everywhere, and check its file system."),
-        )
-    });
+    let doubled =
+        nodes
+            .into_iter()
+            .filter(|(_, nodes)| nodes.len() > 1)
+            .filter_map(|(name, nodes)| {
+                let volume = Volume::from(
+                    cluster
+                        .volumes
+                        .get(name)
+                        .filter(|volume| volume.single_node)?,
+                );
+                let node = nodes
+                    .iter()
+                    .find(|node| volume.attaches(cluster) && wanted(node))?;
+                let finding = Finding::blocker(
+                    Rule::VolumeOnTwoNodes,
+                    format!(
+                        "{} is for one node and is in use on {}",
+                        volume.object(),
+                        some_of(&nodes)
+                    ),
+                );
+                Some(finding.on(node).about(volume.object()).remedy(
+                    "Stop its workload now, unmount it everywhere, and check its file system.",
+                ))
+            });
     doubled.collect()
 }

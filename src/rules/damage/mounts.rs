@@ -19,26 +19,43 @@ pub fn find<'a>(scene: &Scene<'a>, inventory: &Inventory<'a>) -> Vec<Damage> {
     for mount in &inventory.mounts {
         found.extend(stale(scene, inventory, mount));
         found.extend(
-            [busy(inventory, mount), stacked(inventory, mount), unmirrored(mount)]
-                .into_iter()
-                .flatten()
-                .map(Damage::from),
+            [
+                busy(inventory, mount),
+                stacked(inventory, mount),
+                unmirrored(mount),
+            ]
+            .into_iter()
+            .flatten()
+            .map(Damage::from),
         );
         if let Some(volume) = mount.volume {
             found.extend(detached(scene, mount).filter(|_| detached_seen.insert(volume.name)));
-            found
-                .extend(force_detach_risk(scene, mount).filter(|_| at_risk_seen.insert(volume.name)).map(Damage::from));
+            found.extend(
+                force_detach_risk(scene, mount)
+                    .filter(|_| at_risk_seen.insert(volume.name))
+                    .map(Damage::from),
+            );
         }
     }
     found.extend(strays(inventory).into_iter().map(|mut damage| {
         // A storage backend may mount disks for itself. They end with its pod, and `verify` insists on that.
-        let owner = scene.pods().find(|pod| damage.finding.object == Some(pod.object()));
-        if damage.cure == Cure::Eviction && owner.is_some_and(|pod| pod.is_live() && !pod.has_counted_volume()) {
+        let owner = scene
+            .pods()
+            .find(|pod| damage.finding.object == Some(pod.object()));
+        if damage.cure == Cure::Eviction
+            && owner.is_some_and(|pod| pod.is_live() && !pod.has_counted_volume())
+        {
             damage.finding.severity = Severity::Note;
         }
         damage
     }));
-    found.extend(inventory.mounts.iter().find_map(|mount| aliased(scene, mount)).map(Damage::from));
+    found.extend(
+        inventory
+            .mounts
+            .iter()
+            .find_map(|mount| aliased(scene, mount))
+            .map(Damage::from),
+    );
     found.extend(mends::unreadable(scene, inventory).into_iter().map(|unreadable| {
         let (cure, remedy) = match unreadable.restore {
             Some(_) => (Cure::Mend, repair_command(scene)),
@@ -67,36 +84,73 @@ fn stale(scene: &Scene, inventory: &Inventory, mount: &VolumeMount) -> Option<Da
     let (rule, message) = match mount.stale? {
         Stale::Legacy => (
             Rule::LegacyStagingPath,
-            format!("{label} is staged where this kubelet does not look, so it will never unstage or detach"),
+            format!(
+                "{label} is staged where this kubelet does not look, so it will never unstage or detach"
+            ),
         ),
         Stale::PreMigration => (
             Rule::PreMigrationMount,
-            format!("{label} was mounted before CSI migration was toggled, and this kubelet will not unmount it"),
+            format!(
+                "{label} was mounted before CSI migration was toggled, and this kubelet will not unmount it"
+            ),
         ),
-        Stale::Orphaned => (Rule::OrphanedMount, format!("{label} is mounted, and no pod on the node uses it")),
+        Stale::Orphaned => (
+            Rule::OrphanedMount,
+            format!("{label} is mounted, and no pod on the node uses it"),
+        ),
     };
     // A container that the API has forgotten cannot be evicted.
     let evictable = !mount.in_use || mount.stale != Some(Stale::Orphaned);
     let (cure, remedy) = if evictable && mends::can_unmount(inventory, mount) {
         (Cure::Mend, repair_command(scene))
     } else {
-        (Cure::None, format!("Stop whatever uses it, then on the node: umount {}", mount.path().pasteable()))
+        (
+            Cure::None,
+            format!(
+                "Stop whatever uses it, then on the node: umount {}",
+                mount.path().pasteable()
+            ),
+        )
     };
-    Some(Damage::new(Finding::blocker(rule, message).about(mount.object()).at(mount.path()).remedy(remedy), cure))
+    Some(Damage::new(
+        Finding::blocker(rule, message)
+            .about(mount.object())
+            .at(mount.path())
+            .remedy(remedy),
+        cure,
+    ))
 }
 
 pub fn busy(inventory: &Inventory, mount: &VolumeMount) -> Option<Finding> {
     let remedy = match mount.holders.first()? {
-        Holder::Process { pid, .. } => format!("Let that process finish, or end it. On the node: ps -fp {pid}"),
+        Holder::Process { pid, .. } => {
+            format!("Let that process finish, or end it. On the node: ps -fp {pid}")
+        }
         Holder::Mount { pid: None, point } => format!("On the node: umount {}", point.pasteable()),
-        Holder::Mount { pid: Some(pid), point } => {
-            format!("On the node: nsenter -t {pid} -m umount {}", point.pasteable())
+        Holder::Mount {
+            pid: Some(pid),
+            point,
+        } => {
+            format!(
+                "On the node: nsenter -t {pid} -m umount {}",
+                point.pasteable()
+            )
         }
         Holder::Loop(name) => format!("If nothing needs it, on the node: losetup -d /dev/{name}"),
     };
-    let holders = some_of(mount.holders.iter().map(|holder| inventory.describe(holder)));
+    let holders = some_of(
+        mount
+            .holders
+            .iter()
+            .map(|holder| inventory.describe(holder)),
+    );
     let message = format!("{} cannot be let go: {holders}", mount.label());
-    Some(Finding::blocker(Rule::MountBusy, message).about(mount.object()).at(mount.path()).remedy(remedy))
+    Some(
+        Finding::blocker(Rule::MountBusy, message)
+            .about(mount.object())
+            .at(mount.path())
+            .remedy(remedy),
+    )
 }
 
 fn stacked(inventory: &Inventory, mount: &VolumeMount) -> Option<Finding> {
@@ -105,33 +159,61 @@ fn stacked(inventory: &Inventory, mount: &VolumeMount) -> Option<Finding> {
     }
     // Such mounts double at each kubelet restart.
     let limit = inventory.host.mount_max;
-    let near_limit = limit > 0 && inventory.host.table.mounts.len() + mount.stacked >= limit * 9 / 10;
-    let severity = if near_limit { Severity::Blocker } else { Severity::Warning };
-    let message = format!("{} mounts lie on one path, and fs.mount-max is {limit}", mount.stacked);
+    let near_limit =
+        limit > 0 && inventory.host.table.mounts.len() + mount.stacked >= limit * 9 / 10;
+    let severity = if near_limit {
+        Severity::Blocker
+    } else {
+        Severity::Warning
+    };
+    let message = format!(
+        "{} mounts lie on one path, and fs.mount-max is {limit}",
+        mount.stacked
+    );
     let remedy = "Update the driver, whose mounting should be idempotent, and recreate the pod.";
-    Some(Finding::new(severity, Rule::StackedMounts, message).about(mount.object()).at(mount.path()).remedy(remedy))
+    Some(
+        Finding::new(severity, Rule::StackedMounts, message)
+            .about(mount.object())
+            .at(mount.path())
+            .remedy(remedy),
+    )
 }
 
 fn unmirrored(mount: &VolumeMount) -> Option<Finding> {
-    let uid = mount.at.place.pod().filter(|uid| mount.pod.is_none() && mount.in_use && !is_api_uid(uid))?;
-    let finding =
-        Finding::blocker(Rule::StaticPodVolume, format!("static pod {uid} has a counted volume and cannot be evicted"));
-    Some(
-        finding
-            .at(mount.path())
-            .remedy("Move its manifest out of the kubelet's static pod directory until the node is done."),
-    )
+    let uid = mount
+        .at
+        .place
+        .pod()
+        .filter(|uid| mount.pod.is_none() && mount.in_use && !is_api_uid(uid))?;
+    let finding = Finding::blocker(
+        Rule::StaticPodVolume,
+        format!("static pod {uid} has a counted volume and cannot be evicted"),
+    );
+    Some(finding.at(mount.path()).remedy(
+        "Move its manifest out of the kubelet's static pod directory until the node is done.",
+    ))
 }
 
 fn detached(scene: &Scene, mount: &VolumeMount) -> Option<Damage> {
     // Only CSI volumes have attachments, and a volume that changed sides may have lost its own.
-    let volume = mount.volume.filter(|volume| volume.persistent.is_some() && volume.attaches(scene.cluster))?;
-    let driver = volume.driver(scene.cluster, scene.node).filter(|_| mount.at.place.plugin() == Some("csi"))?;
-    if volume.has_attachment(scene.cluster, scene.node) || scene.cluster.unattached_drivers.contains(driver) {
+    let volume = mount
+        .volume
+        .filter(|volume| volume.persistent.is_some() && volume.attaches(scene.cluster))?;
+    let driver = volume
+        .driver(scene.cluster, scene.node)
+        .filter(|_| mount.at.place.plugin() == Some("csi"))?;
+    if volume.has_attachment(scene.cluster, scene.node)
+        || scene.cluster.unattached_drivers.contains(driver)
+    {
         return None;
     }
-    let message = format!("{} is mounted and no longer attached, so another node can mount it too", mount.label());
-    let finding = Finding::blocker(Rule::DetachedWhileMounted, message).about(mount.object()).at(mount.path());
+    let message = format!(
+        "{} is mounted and no longer attached, so another node can mount it too",
+        mount.label()
+    );
+    let finding = Finding::blocker(Rule::DetachedWhileMounted, message)
+        .about(mount.object())
+        .at(mount.path());
     let remedy = format!(
         "End whatever holds the mount, run {}, and check the file system before it is used again.",
         repair_command(scene)
@@ -144,7 +226,9 @@ fn force_detach_risk(scene: &Scene, mount: &VolumeMount) -> Option<Finding> {
         || mount.stale.is_some()
         || mount.pod.is_some_and(|pod| mends::is_overdue(scene, pod));
     mount.volume.filter(|volume| {
-        will_stick && volume.attaches(scene.cluster) && volume.is_attached(scene.cluster, scene.node)
+        will_stick
+            && volume.attaches(scene.cluster)
+            && volume.is_attached(scene.cluster, scene.node)
     })?;
     let when = if force_detaches_healthy_nodes(scene.cluster.server) || !scene.node.ready {
         ""
@@ -156,16 +240,20 @@ fn force_detach_risk(scene: &Scene, mount: &VolumeMount) -> Option<Finding> {
         mount.label()
     );
     let finding = Finding::warning(Rule::ForceDetachRisk, message).about(mount.object());
-    Some(finding.remedy("Deal with the other findings about this volume before its pod is deleted."))
+    Some(
+        finding.remedy("Deal with the other findings about this volume before its pod is deleted."),
+    )
 }
 
 /// One finding for each namespace and file system.
 pub fn strays(inventory: &Inventory) -> Vec<Damage> {
     let mut seen = HashSet::new();
-    let distinct = inventory
-        .strays
-        .iter()
-        .filter(|stray| seen.insert((stray.table.namespace, (!stray.copy).then_some(stray.mount.device))));
+    let distinct = inventory.strays.iter().filter(|stray| {
+        seen.insert((
+            stray.table.namespace,
+            (!stray.copy).then_some(stray.mount.device),
+        ))
+    });
     distinct
         .map(|stray| {
             let (pid, point) = (stray.table.pid, &stray.mount.point);
@@ -193,14 +281,25 @@ pub fn strays(inventory: &Inventory) -> Vec<Damage> {
 }
 
 fn aliased(scene: &Scene, mount: &VolumeMount) -> Option<Finding> {
-    let staged = matches!(mount.at.place, Place::LegacyStaging { .. } | Place::Staging { .. } | Place::Global { .. });
+    let staged = matches!(
+        mount.at.place,
+        Place::LegacyStaging { .. } | Place::Staging { .. } | Place::Global { .. }
+    );
     // Even old kubelets ignore a twin whose path contains the whole of their own.
-    let twin = mount.twins.iter().find(|twin| staged && !twin.as_str().contains(mount.path().as_str()))?;
-    let version = scene.node.version().filter(|&version| !ignores_aliased_root(version))?;
+    let twin = mount
+        .twins
+        .iter()
+        .find(|twin| staged && !twin.as_str().contains(mount.path().as_str()))?;
+    let version = scene
+        .node
+        .version()
+        .filter(|&version| !ignores_aliased_root(version))?;
     let message = format!(
         "the kubelet's root is mounted twice, so kubelet {version} takes every staging mount for busy and unstages nothing"
     );
-    let finding = Finding::blocker(Rule::AliasedKubeletRoot, message).about(scene.node.object()).at(twin);
+    let finding = Finding::blocker(Rule::AliasedKubeletRoot, message)
+        .about(scene.node.object())
+        .at(twin);
     Some(finding.remedy(
         "Replace the bind mount of the root with a symlink or --root-dir, or stop the two from sharing mounts.",
     ))

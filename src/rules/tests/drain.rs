@@ -19,9 +19,16 @@ fn budget(world: &mut World, name: &str, change: fn(&mut Budget)) {
 }
 
 fn edit_agent(world: &mut World, change: fn(&mut crate::model::workload::Template)) {
-    let mut set = world.cluster.workloads.remove("DaemonSet", "uid-agent").unwrap();
+    let mut set = world
+        .cluster
+        .workloads
+        .remove("DaemonSet", "uid-agent")
+        .unwrap();
     change(&mut set.template);
-    world.cluster.workloads.insert("DaemonSet", "uid-agent", set);
+    world
+        .cluster
+        .workloads
+        .insert("DaemonSet", "uid-agent", set);
 }
 
 #[test]
@@ -33,11 +40,20 @@ fn what_would_stop_a_drain_is_found_first() {
             |world, _| world.mount_csi("db", &legacy_path("db")),
             &["warning force-detach-risk", "warning legacy-staging-path"],
         ),
-        ("no controller", |world, db| world.edit(db, |pod| pod.owner = None), &["blocker unmanaged-pod"]),
+        (
+            "no controller",
+            |world, db| world.edit(db, |pod| pod.owner = None),
+            &["blocker unmanaged-pod"],
+        ),
         (
             "an emptyDir",
             |world, db| {
-                world.edit(db, |pod| pod.volumes.push(PodVolume { name: "tmp".into(), kind: VolumeKind::EmptyDir }))
+                world.edit(db, |pod| {
+                    pod.volumes.push(PodVolume {
+                        name: "tmp".into(),
+                        kind: VolumeKind::EmptyDir,
+                    })
+                })
             },
             &["blocker empty-dir-data"],
         ),
@@ -46,7 +62,11 @@ fn what_would_stop_a_drain_is_found_first() {
             |world, db| world.edit(db, |pod| pod.static_uid = Some(pod.uid.clone())),
             &["blocker static-pod-volume"],
         ),
-        ("a closed budget", |world, _| budget(world, "a", |_| {}), &["warning budget-exhausted"]),
+        (
+            "a closed budget",
+            |world, _| budget(world, "a", |_| {}),
+            &["warning budget-exhausted"],
+        ),
         (
             "an impossible budget",
             |world, _| budget(world, "a", |budget| budget.expected = 1),
@@ -54,17 +74,29 @@ fn what_would_stop_a_drain_is_found_first() {
         ),
         (
             "one that opens on cordon",
-            |world, _| budget(world, "a", |budget| (budget.expected, budget.opens_on_cordon) = (1, true)),
+            |world, _| {
+                budget(world, "a", |budget| {
+                    (budget.expected, budget.opens_on_cordon) = (1, true)
+                })
+            },
             &["warning budget-exhausted"],
         ),
         (
             "two budgets",
-            |world, _| ["a", "b"].into_iter().for_each(|name| budget(world, name, |budget| budget.allowed = 1)),
+            |world, _| {
+                ["a", "b"]
+                    .into_iter()
+                    .for_each(|name| budget(world, name, |budget| budget.allowed = 1))
+            },
             &["blocker budget-overlap"],
         ),
         (
             "another scheduler",
-            |world, _| edit_agent(world, |template| template.placement.scheduler = Some("x".into())),
+            |world, _| {
+                edit_agent(world, |template| {
+                    template.placement.scheduler = Some("x".into())
+                })
+            },
             &["blocker cannot-fence"],
         ),
         (
@@ -72,19 +104,44 @@ fn what_would_stop_a_drain_is_found_first() {
             |world, _| edit_agent(world, |template| template.node_name = Some(NODE.into())),
             &["blocker cannot-fence"],
         ),
-        ("full once drained", |world, _| world.node().max_pods = 1, &["blocker cannot-fence"]),
-        ("full until drained", |world, _| world.node().max_pods = 3, &[]),
+        (
+            "full once drained",
+            |world, _| world.node().max_pods = 1,
+            &["blocker cannot-fence"],
+        ),
+        (
+            "full until drained",
+            |world, _| world.node().max_pods = 3,
+            &[],
+        ),
         (
             "a provider on its own storage",
             |world, db| {
-                world.cluster.volumes.get_mut("db").unwrap().source.driver = "rook.rbd.csi.ceph.com".into();
-                world.cluster.csi_nodes.get_mut(NODE).unwrap().drivers.push("rook.rbd.csi.ceph.com".into());
-                world.edit(db, |pod| drop(pod.labels.insert("app".into(), "rook-ceph-mon".into())));
+                world.cluster.volumes.get_mut("db").unwrap().source.driver =
+                    "rook.rbd.csi.ceph.com".into();
+                world
+                    .cluster
+                    .csi_nodes
+                    .get_mut(NODE)
+                    .unwrap()
+                    .drivers
+                    .push("rook.rbd.csi.ceph.com".into());
+                world.edit(db, |pod| {
+                    drop(pod.labels.insert("app".into(), "rook-ceph-mon".into()))
+                });
             },
             &["blocker provider-cycle"],
         ),
-        ("not Ready", |world, _| world.node().ready = false, &["blocker node-not-ready"]),
-        ("Windows", |world, _| world.node().operating_system = "windows".into(), &["blocker unsupported-node"]),
+        (
+            "not Ready",
+            |world, _| world.node().ready = false,
+            &["blocker node-not-ready"],
+        ),
+        (
+            "Windows",
+            |world, _| world.node().operating_system = "windows".into(),
+            &["blocker unsupported-node"],
+        ),
     ];
     run_cases(cases, |scene| inspect::for_drain(scene, &Spec::default()));
 }
@@ -94,25 +151,39 @@ fn providers_go_last_and_plain_daemon_sets_stay() {
     let (mut world, _) = busy_node();
     world.run("DaemonSet", "logs", None);
     let mut spec = Spec::default();
-    spec.drain
-        .storage_providers
-        .push(StorageProvider { selector: "app=web".parse().unwrap(), ..StorageProvider::default() });
+    spec.drain.storage_providers.push(StorageProvider {
+        selector: "app=web".parse().unwrap(),
+        ..StorageProvider::default()
+    });
     let order = world.judge(|scene| {
         pods::to_evict(scene, &spec.drain, None)
             .iter()
             .map(|(tier, pod)| (*tier, pod.labels["app"].clone()))
             .collect::<Vec<_>>()
     });
-    assert_eq!(order, [(Tier::Ordinary, "db".into()), (Tier::Daemon, "agent".into()), (Tier::Provider, "web".into())]);
+    assert_eq!(
+        order,
+        [
+            (Tier::Ordinary, "db".into()),
+            (Tier::Daemon, "agent".into()),
+            (Tier::Provider, "web".into())
+        ]
+    );
 }
 
 #[test]
 fn a_pod_that_its_controller_pins_to_the_node_goes_after_the_fence() {
     let mut world = World::new("v1.24.3");
     world.run("ReplicaSet", "web", None);
-    let tiers = |world: &World| world.judge(|scene| pods::to_evict(scene, &Spec::default().drain, None)[0].0);
+    let tiers = |world: &World| {
+        world.judge(|scene| pods::to_evict(scene, &Spec::default().drain, None)[0].0)
+    };
     assert_eq!(tiers(&world), Tier::Ordinary);
-    let mut set = world.cluster.workloads.remove("ReplicaSet", "uid-web").unwrap();
+    let mut set = world
+        .cluster
+        .workloads
+        .remove("ReplicaSet", "uid-web")
+        .unwrap();
     set.template.node_name = Some(NODE.into());
     world.cluster.workloads.insert("ReplicaSet", "uid-web", set);
     assert_eq!(tiers(&world), Tier::Tolerant);
@@ -122,14 +193,36 @@ fn a_pod_that_its_controller_pins_to_the_node_goes_after_the_fence() {
 fn a_fence_term_spares_a_plugin_that_its_selector_would_catch() {
     let (mut world, _) = busy_node();
     let mut plugin = world.workload("DaemonSet", "plugin", None);
-    plugin.template.labels.extend([("app".into(), "agent".into()), ("part".into(), "csi".into())]);
-    world.cluster.workloads.insert("DaemonSet", "uid-plugin", plugin.clone());
-    let selectors: Vec<Selector> =
-        world.judge(|scene| fence::terms(scene).into_iter().map(|term| term.selector).collect());
+    plugin.template.labels.extend([
+        ("app".into(), "agent".into()),
+        ("part".into(), "csi".into()),
+    ]);
+    world
+        .cluster
+        .workloads
+        .insert("DaemonSet", "uid-plugin", plugin.clone());
+    let selectors: Vec<Selector> = world.judge(|scene| {
+        fence::terms(scene)
+            .into_iter()
+            .map(|term| term.selector)
+            .collect()
+    });
     let held = |labels: &crate::model::selector::Labels| {
-        let labels = labels.clone().into_iter().chain([("pod-template-generation".into(), "1".into())]).collect();
+        let labels = labels
+            .clone()
+            .into_iter()
+            .chain([("pod-template-generation".into(), "1".into())])
+            .collect();
         selectors.iter().any(|selector| selector.matches(&labels))
     };
-    assert!(held(&world.cluster.workloads.get("DaemonSet", "uid-agent").unwrap().template.labels));
+    assert!(held(
+        &world
+            .cluster
+            .workloads
+            .get("DaemonSet", "uid-agent")
+            .unwrap()
+            .template
+            .labels
+    ));
     assert!(!held(&plugin.template.labels));
 }

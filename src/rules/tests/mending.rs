@@ -3,8 +3,13 @@
 use super::*;
 
 fn due_unmounts(world: &World) -> Vec<String> {
-    let mends = world.judge(|scene| mends::unmounts(scene.inventory.as_ref().unwrap(), |mount| !mount.in_use));
-    mends.iter().filter(|mend| matches!(mend, Mend::Unmount(_))).map(|mend| mend.path().to_string()).collect()
+    let mends = world
+        .judge(|scene| mends::unmounts(scene.inventory.as_ref().unwrap(), |mount| !mount.in_use));
+    mends
+        .iter()
+        .filter(|mend| matches!(mend, Mend::Unmount(_)))
+        .map(|mend| mend.path().to_string())
+        .collect()
 }
 
 #[test]
@@ -51,14 +56,20 @@ fn a_pod_is_force_deleted_only_when_nothing_of_it_is_left() {
 fn a_migrated_volume_is_known_by_its_attachment_once_its_pod_is_gone() {
     let mut world = World::new("v1.24.3");
     world.workload("StatefulSet", "db", Some("db"));
-    world.cluster.volumes.get_mut("db").unwrap().source =
-        Source { field: "rbd".into(), driver: String::new(), id: "pool:db".into() };
+    world.cluster.volumes.get_mut("db").unwrap().source = Source {
+        field: "rbd".into(),
+        driver: String::new(),
+        id: "pool:db".into(),
+    };
     world.mount_csi("translated", &staging_path("translated"));
     let name = crate::upstream::paths::attachment_name("translated", DRIVER, NODE);
     world.cluster.attachments.insert(
         NODE,
         &name,
-        crate::model::volume::Attachment { volume: "db".into(), ..Default::default() },
+        crate::model::volume::Attachment {
+            volume: "db".into(),
+            ..Default::default()
+        },
     );
     assert!(world.judge(|scene| scene.mounts()[0].is_volume("db")));
 }
@@ -66,10 +77,18 @@ fn a_migrated_volume_is_known_by_its_attachment_once_its_pod_is_gone() {
 #[test]
 fn a_directory_with_a_file_open_in_another_namespace_is_not_removed() {
     let mut world = World::new("v1.24.3");
-    world.host.directories.push(HostPath::from(legacy_path("db").as_str()).parent());
-    let leftovers =
-        |world: &World| world.judge(|scene| mends::leftovers(scene, scene.inventory.as_ref().unwrap()).len());
+    world
+        .host
+        .directories
+        .push(HostPath::from(legacy_path("db").as_str()).parent());
+    let leftovers = |world: &World| {
+        world.judge(|scene| mends::leftovers(scene, scene.inventory.as_ref().unwrap()).len())
+    };
     assert_eq!(leftovers(&world), 1);
-    hold_open(&mut world, None, &format!("/host{}/file", legacy_path("db")));
+    hold_open(
+        &mut world,
+        None,
+        &format!("/host{}/file", legacy_path("db")),
+    );
     assert_eq!(leftovers(&world), 0);
 }

@@ -32,22 +32,41 @@ fn add(world: &mut World, device: (u32, u32), point: &str) {
 }
 
 fn private(mount: Mount) -> Mount {
-    Mount { propagated: false, ..mount }
+    Mount {
+        propagated: false,
+        ..mount
+    }
 }
 
 fn hold_open(world: &mut World, pod: Option<&str>, path: &str) {
     let pid = world.process(pod, Vec::new());
-    world.host.open_paths.push(OpenPath { pid, path: path.into() });
+    world.host.open_paths.push(OpenPath {
+        pid,
+        path: path.into(),
+    });
 }
 
 fn toggle_under_rbd(world: &mut World, db: &str) {
-    world.cluster.volumes.get_mut("db").unwrap().source =
-        Source { field: "rbd".into(), driver: String::new(), id: "pool:db".into() };
+    world.cluster.volumes.get_mut("db").unwrap().source = Source {
+        field: "rbd".into(),
+        driver: String::new(),
+        id: "pool:db".into(),
+    };
     let csi = world.cluster.csi_nodes.get_mut(NODE).unwrap();
-    (csi.migrated_plugins, csi.drivers) =
-        (vec!["kubernetes.io/rbd".into()], vec![DRIVER.into(), "rbd.csi.ceph.com".into()]);
-    add(world, device_of("db"), &format!("{ROOT}/plugins/kubernetes.io/rbd/mounts/pool-image-db"));
-    add(world, device_of("db"), &format!("{ROOT}/pods/{db}/volumes/kubernetes.io~rbd/db"));
+    (csi.migrated_plugins, csi.drivers) = (
+        vec!["kubernetes.io/rbd".into()],
+        vec![DRIVER.into(), "rbd.csi.ceph.com".into()],
+    );
+    add(
+        world,
+        device_of("db"),
+        &format!("{ROOT}/plugins/kubernetes.io/rbd/mounts/pool-image-db"),
+    );
+    add(
+        world,
+        device_of("db"),
+        &format!("{ROOT}/pods/{db}/volumes/kubernetes.io~rbd/db"),
+    );
 }
 
 fn run_cases(cases: &[Case], judge: impl Fn(&Scene) -> Vec<crate::model::finding::Finding>) {

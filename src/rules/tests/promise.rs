@@ -10,20 +10,50 @@ use crate::model::record::ANNOTATION;
 const REMAINS: [fn(&mut World); 13] = [
     |world| add(world, (7, 1), &staging_path("db")),
     |world| add(world, (7, 1), &legacy_path("db").replace(ROOT, "/moved")),
-    |world| add(world, (0, 50), &format!("{ROOT}/pods/x/volumes/kubernetes.io~nfs/share")),
-    |world| add(world, HOST_DISK, &format!("{ROOT}/pods/x/volume-subpaths/db/app/0")),
+    |world| {
+        add(
+            world,
+            (0, 50),
+            &format!("{ROOT}/pods/x/volumes/kubernetes.io~nfs/share"),
+        )
+    },
+    |world| {
+        add(
+            world,
+            HOST_DISK,
+            &format!("{ROOT}/pods/x/volume-subpaths/db/app/0"),
+        )
+    },
     |world| _ = world.process(None, vec![mount((7, 1), "/data")]),
-    |world| _ = world.process(None, vec![mount((7, 1), &format!("/host{}", staging_path("db")))]),
+    |world| {
+        _ = world.process(
+            None,
+            vec![mount((7, 1), &format!("/host{}", staging_path("db")))],
+        )
+    },
     |world| add(world, (7, 42), "/mnt/recorded"),
     |world| {
-        world.host.loops.push(LoopDevice { name: "loop1".into(), backing: format!("{ROOT}/plugins/x").as_str().into() })
+        world.host.loops.push(LoopDevice {
+            name: "loop1".into(),
+            backing: format!("{ROOT}/plugins/x").as_str().into(),
+        })
     },
     |world| {
         let uid = world.next_uid();
         world.process(Some(&uid), Vec::new());
     },
-    |world| world.node().volumes_in_use.push("kubernetes.io/csi/x^y".into()),
-    |world| world.cluster.attachments.insert(NODE, "a", Default::default()),
+    |world| {
+        world
+            .node()
+            .volumes_in_use
+            .push("kubernetes.io/csi/x^y".into())
+    },
+    |world| {
+        world
+            .cluster
+            .attachments
+            .insert(NODE, "a", Default::default())
+    },
     |world| {
         let uid = world.run("ReplicaSet", "web", None);
         world.strand(&uid);
@@ -33,17 +63,30 @@ const REMAINS: [fn(&mut World); 13] = [
 
 fn is_clean(world: &World, sight: &Sight) -> bool {
     let record = Record {
-        disks: Some(Disks { boot_id: "boot".into(), devices: vec![(7, 42)] }),
+        disks: Some(Disks {
+            boot_id: "boot".into(),
+            devices: vec![(7, 42)],
+        }),
         ..Record::new("uid-n1", world.now)
     };
-    clean::prove(&Scene::new(&world.cluster, &world.cluster.nodes[NODE], sight, world.now), Some(&record)).is_ok()
+    clean::prove(
+        &Scene::new(&world.cluster, &world.cluster.nodes[NODE], sight, world.now),
+        Some(&record),
+    )
+    .is_ok()
 }
 
 fn fenced_node() -> World {
     let mut world = World::new("v1.24.3");
-    (world.node().cordoned, world.node().labels) = (true, [(fence::TOPOLOGY_LABEL.into(), "uid-n1".into())].into());
+    (world.node().cordoned, world.node().labels) = (
+        true,
+        [(fence::TOPOLOGY_LABEL.into(), "uid-n1".into())].into(),
+    );
     let holds = world.judge(|scene| fence::terms(scene).iter().map(fence::Term::key).collect());
-    let owner = Some(crate::model::pod::Owner { kind: "Node".into(), ..Default::default() });
+    let owner = Some(crate::model::pod::Owner {
+        kind: "Node".into(),
+        ..Default::default()
+    });
     let labels = [(crate::model::pod::ROLE_LABEL.into(), "fence".into())].into();
     world.cluster.put_pod(crate::model::pod::Pod {
         uid: "fence".into(),
@@ -60,11 +103,18 @@ fn fenced_node() -> World {
 fn clean_needs_the_fence_the_cordon_and_the_host() {
     let seen = |world: &World| is_clean(world, &Sight::Seen(Box::new(world.host.clone())));
     assert!(seen(&fenced_node()));
-    assert!(!is_clean(&fenced_node(), &Sight::Skipped) && !is_clean(&fenced_node(), &Sight::Failed(String::new())));
+    assert!(
+        !is_clean(&fenced_node(), &Sight::Skipped)
+            && !is_clean(&fenced_node(), &Sight::Failed(String::new()))
+    );
     let lapses: [fn(&mut World); 5] = [
         |world| world.node().cordoned = false,
         |world| world.node().labels.clear(),
-        |world| world.edit("fence", |fence| fence.phase = crate::model::pod::PodPhase::Failed),
+        |world| {
+            world.edit("fence", |fence| {
+                fence.phase = crate::model::pod::PodPhase::Failed
+            })
+        },
         |world| world.edit("fence", |fence| fence.owner = None),
         |world| drop(world.workload("DaemonSet", "new", Some("new"))),
     ];
@@ -95,7 +145,8 @@ proptest! {
 
 #[test]
 fn only_a_new_kubelets_own_heartbeat_confirms() {
-    let at = |millis: i64| Some(World::new("v1.24.3").now + jiff::SignedDuration::from_millis(millis));
+    let at =
+        |millis: i64| Some(World::new("v1.24.3").now + jiff::SignedDuration::from_millis(millis));
     // The new kubelet's pid, its start, the last heartbeat, the node's clock, and whether that confirms it.
     for (pid, started, heartbeat, now, confirmed) in [
         (2, -9000, 1000, 2000, false),
@@ -105,12 +156,17 @@ fn only_a_new_kubelets_own_heartbeat_confirms() {
         (3, 500, 1000, 2000, true),
     ] {
         let mut world = World::new("v1.24.3");
-        let change = Change { old_kubelet: world.host.kubelet_id(), old_heartbeat: world.node().heartbeat };
+        let change = Change {
+            old_kubelet: world.host.kubelet_id(),
+            old_heartbeat: world.node().heartbeat,
+        };
         let kubelet = world.host.kubelet.as_mut().unwrap();
         (kubelet.pid, kubelet.started) = (pid, at(started).unwrap());
         (world.node().heartbeat, world.host.now) = (at(heartbeat), at(now).unwrap());
         assert_eq!(
-            world.judge(|scene| target::restart_gap(scene, &change, None)).is_none(),
+            world
+                .judge(|scene| target::restart_gap(scene, &change, None))
+                .is_none(),
             confirmed,
             "{pid} {started} {heartbeat} {now}"
         );
@@ -127,14 +183,31 @@ fn a_new_version_vouches_for_a_heartbeat_from_the_kubelets_first_second() {
         ("v1.24.3", "rollback-kubelet", 14, false),
     ] {
         let mut world = World::new(reported);
-        let change = Change { old_kubelet: world.host.kubelet_id(), old_heartbeat: None };
+        let change = Change {
+            old_kubelet: world.host.kubelet_id(),
+            old_heartbeat: None,
+        };
         let run = serde_json::json!({"plan": "p", "featureGates": {}, "previousVersion": "v1.23.6", "visit": 1});
-        let record =
-            Record { run: serde_json::from_value(run).unwrap(), ..Record::new(&world.node().uid.clone(), world.now) };
-        world.node().annotations.insert(ANNOTATION.into(), record.to_json());
+        let record = Record {
+            run: serde_json::from_value(run).unwrap(),
+            ..Record::new(&world.node().uid.clone(), world.now)
+        };
+        world
+            .node()
+            .annotations
+            .insert(ANNOTATION.into(), record.to_json());
         world.node().heartbeat = Some(world.now);
-        let entry = StepEntry { state: StepState::Exited(0), started: 0, boot_id: String::new(), log: String::new() };
-        world.host.journal = Journal { visit: 1, closed: None, steps: [(step.into(), entry)].into() };
+        let entry = StepEntry {
+            state: StepState::Exited(0),
+            started: 0,
+            boot_id: String::new(),
+            log: String::new(),
+        };
+        world.host.journal = Journal {
+            visit: 1,
+            closed: None,
+            steps: [(step.into(), entry)].into(),
+        };
         let kubelet = world.host.kubelet.as_mut().unwrap();
         (kubelet.pid, kubelet.started) = (3, world.now + jiff::SignedDuration::from_millis(100));
         world.host.now = kubelet.started + jiff::SignedDuration::from_secs(age);

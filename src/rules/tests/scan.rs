@@ -3,7 +3,10 @@
 use super::*;
 
 fn scan(scene: &Scene) -> Vec<crate::model::finding::Finding> {
-    damage::find(scene).into_iter().map(|damage| damage.finding).collect()
+    damage::find(scene)
+        .into_iter()
+        .map(|damage| damage.finding)
+        .collect()
 }
 
 #[test]
@@ -14,11 +17,19 @@ fn ordinary_nodes_raise_no_alarm() {
             "a driver that mounts deeper",
             |world, _| {
                 world.unmount(&staging_path("db"));
-                add(world, device_of("db"), &format!("{}/volume-id", staging_path("db")));
+                add(
+                    world,
+                    device_of("db"),
+                    &format!("{}/volume-id", staging_path("db")),
+                );
             },
             &[],
         ),
-        ("a driver that does not stage", |world, _| world.unmount(&staging_path("db")), &[]),
+        (
+            "a driver that does not stage",
+            |world, _| world.unmount(&staging_path("db")),
+            &[],
+        ),
         (
             "a driver with a mount of its own",
             |world, _| {
@@ -32,7 +43,10 @@ fn ordinary_nodes_raise_no_alarm() {
             |world, _| {
                 world.process(
                     None,
-                    vec![mount(device_of("db"), &format!("/host{}", staging_path("db"))), mount(HOST_DISK, "/host")],
+                    vec![
+                        mount(device_of("db"), &format!("/host{}", staging_path("db"))),
+                        mount(HOST_DISK, "/host"),
+                    ],
                 );
             },
             &[],
@@ -40,7 +54,10 @@ fn ordinary_nodes_raise_no_alarm() {
         (
             "a snap and a desktop",
             |world, _| {
-                let kind = |name: &str, mount: Mount| Mount { file_system: name.into(), ..mount };
+                let kind = |name: &str, mount: Mount| Mount {
+                    file_system: name.into(),
+                    ..mount
+                };
                 world.process(
                     None,
                     vec![
@@ -54,13 +71,22 @@ fn ordinary_nodes_raise_no_alarm() {
         (
             "a bind-mounted root under a kubelet that copes",
             |world, _| {
-                add(world, device_of("db"), &staging_path("db").replace(ROOT, "/mnt/disk/kubelet"));
+                add(
+                    world,
+                    device_of("db"),
+                    &staging_path("db").replace(ROOT, "/mnt/disk/kubelet"),
+                );
             },
             &[],
         ),
         (
             "the kubelet measuring a volume",
-            |world, db| world.host.open_paths.push(OpenPath { pid: 2, path: pod_path(db, "db").as_str().into() }),
+            |world, db| {
+                world.host.open_paths.push(OpenPath {
+                    pid: 2,
+                    path: pod_path(db, "db").as_str().into(),
+                })
+            },
             &[],
         ),
     ];
@@ -75,7 +101,11 @@ fn each_kind_of_damage_is_named() {
             |world, _| world.mount_csi("db", &legacy_path("db")),
             &["blocker legacy-staging-path", "warning force-detach-risk"],
         ),
-        ("toggled under a pod", toggle_under_rbd, &["blocker pre-migration-mount", "warning force-detach-risk"]),
+        (
+            "toggled under a pod",
+            toggle_under_rbd,
+            &["blocker pre-migration-mount", "warning force-detach-risk"],
+        ),
         (
             "held open",
             |world, db| hold_open(world, None, &format!("{}/file", pod_path(db, "db"))),
@@ -99,12 +129,23 @@ fn each_kind_of_damage_is_named() {
         (
             "no vol_data.json",
             |world, db| {
-                world.host.volume_data.remove(&HostPath::from(pod_path(db, "db").as_str()).parent());
+                world
+                    .host
+                    .volume_data
+                    .remove(&HostPath::from(pod_path(db, "db").as_str()).parent());
                 world.strand(db);
             },
-            &["blocker pod-stuck-terminating", "blocker volume-data-unreadable", "warning force-detach-risk"],
+            &[
+                "blocker pod-stuck-terminating",
+                "blocker volume-data-unreadable",
+                "warning force-detach-risk",
+            ],
         ),
-        ("forgotten staging", |world, _| world.mount_csi("old", &staging_path("old")), &["blocker orphaned-mount"]),
+        (
+            "forgotten staging",
+            |world, _| world.mount_csi("old", &staging_path("old")),
+            &["blocker orphaned-mount"],
+        ),
         (
             "a container that the API has dropped",
             |world, _| {
@@ -115,20 +156,39 @@ fn each_kind_of_damage_is_named() {
         ),
         (
             "an agent with no propagation",
-            |world, _| _ = world.process(None, vec![private(mount(device_of("db"), &staging_path("db")))]),
+            |world, _| {
+                _ = world.process(
+                    None,
+                    vec![private(mount(device_of("db"), &staging_path("db")))],
+                )
+            },
             &["warning mount-in-other-namespace"],
         ),
         (
             "files on the node's disk",
-            |world, db| world.host.occupied.push(pod_path(db, "other").as_str().into()),
+            |world, db| {
+                world
+                    .host
+                    .occupied
+                    .push(pod_path(db, "other").as_str().into())
+            },
             &["blocker files-under-mount-point"],
         ),
         (
             "a dead server",
-            |world, db| world.host.unresponsive.push(pod_path(db, "db").as_str().into()),
+            |world, db| {
+                world
+                    .host
+                    .unresponsive
+                    .push(pod_path(db, "db").as_str().into())
+            },
             &["blocker mount-unresponsive"],
         ),
-        ("stacked", |world, db| add(world, device_of("db"), &pod_path(db, "db")), &["warning stacked-mounts"]),
+        (
+            "stacked",
+            |world, db| add(world, device_of("db"), &pod_path(db, "db")),
+            &["warning stacked-mounts"],
+        ),
         (
             "stacked to the limit",
             |world, db| {
@@ -140,8 +200,13 @@ fn each_kind_of_damage_is_named() {
         (
             "a leaked loop device",
             |world, _| {
-                let backing = format!("{ROOT}/plugins/kubernetes.io/csi/volumeDevices/raw/dev/gone (deleted)");
-                world.host.loops.push(LoopDevice { name: "loop3".into(), backing: backing.as_str().into() });
+                let backing = format!(
+                    "{ROOT}/plugins/kubernetes.io/csi/volumeDevices/raw/dev/gone (deleted)"
+                );
+                world.host.loops.push(LoopDevice {
+                    name: "loop3".into(),
+                    backing: backing.as_str().into(),
+                });
             },
             &["blocker leaked-block-device"],
         ),
@@ -149,13 +214,25 @@ fn each_kind_of_damage_is_named() {
             "a bind-mounted root under an old kubelet",
             |world, _| {
                 world.node().kubelet = Some("v1.24.3".parse().unwrap());
-                add(world, device_of("db"), &staging_path("db").replace(ROOT, "/mnt/disk/kubelet"));
+                add(
+                    world,
+                    device_of("db"),
+                    &staging_path("db").replace(ROOT, "/mnt/disk/kubelet"),
+                );
             },
             &["blocker aliased-kubelet-root"],
         ),
         (
             "no driver",
-            |world, _| world.cluster.csi_nodes.get_mut(NODE).unwrap().drivers.clear(),
+            |world, _| {
+                world
+                    .cluster
+                    .csi_nodes
+                    .get_mut(NODE)
+                    .unwrap()
+                    .drivers
+                    .clear()
+            },
             &["blocker csi-driver-missing"],
         ),
         (

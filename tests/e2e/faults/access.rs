@@ -16,8 +16,14 @@ fn as_the_job() {
     install_roles(&cluster);
     let trial = Trial::begin(&cluster, "job");
     let kubelet = trial.step("kubelet", &format!("set-kubelet {NEW}"));
-    let in_the_job = json!({"name": "here", "where": "operator", "run": "test -e /etc/unmoor/plan.yaml"});
-    trial.plan(Via::Pod).target(NEW).step_with("prepare", in_the_job).step_with("upgrade", kubelet).write();
+    let in_the_job =
+        json!({"name": "here", "where": "operator", "run": "test -e /etc/unmoor/plan.yaml"});
+    trial
+        .plan(Via::Pod)
+        .target(NEW)
+        .step_with("prepare", in_the_job)
+        .step_with("upgrade", kubelet)
+        .write();
 
     for mut object in shipped_manifest(&cluster) {
         match text(&object, "/kind") {
@@ -30,19 +36,34 @@ fn as_the_job() {
     // The Job's pods come and go, and with them their logs.
     let mut logs = std::collections::BTreeMap::new();
     wait_within(seconds(280), "the Job to succeed", || {
-        for pod in cluster.pods_matching("job-name=unmoor").into_iter().filter(|pod| !pod.container_id().is_empty()) {
+        for pod in cluster
+            .pods_matching("job-name=unmoor")
+            .into_iter()
+            .filter(|pod| !pod.container_id().is_empty())
+        {
             let follow = ["logs", "--follow", "--namespace", &pod.namespace, &pod.name];
-            logs.entry(pod.uid.clone()).or_insert_with(|| cluster.spawn(cluster.kubectl_command().args(follow)));
+            logs.entry(pod.uid.clone())
+                .or_insert_with(|| cluster.spawn(cluster.kubectl_command().args(follow)));
         }
         let job = cluster.get("Job", "unmoor/unmoor");
-        assert!(items(&job, "/status/conditions").iter().all(|it| it["type"] != "Failed"), "{:#}", job["status"]);
+        assert!(
+            items(&job, "/status/conditions")
+                .iter()
+                .all(|it| it["type"] != "Failed"),
+            "{:#}",
+            job["status"]
+        );
         job["status"]["succeeded"] == 1
     });
 
     // It began on n1, so that node went last, and a replacement on n2 saw it through.
     trial.assert_over(&["n2 kubelet", "n1 kubelet"]);
     let pods = cluster.pods_matching("job-name=unmoor");
-    assert!(pods.iter().any(|pod| pod.phase() == "Succeeded" && pod.node == "n2"), "{pods:?}");
+    assert!(
+        pods.iter()
+            .any(|pod| pod.phase() == "Succeeded" && pod.node == "n2"),
+        "{pods:?}"
+    );
     for node in ["n1", "n2"] {
         assert_eq!(cluster.truth().versions_started(node), [NEW]);
     }
@@ -51,22 +72,43 @@ fn as_the_job() {
 }
 
 fn shipped_manifest(cluster: &Cluster) -> Vec<Value> {
-    let path = home::repository().join("deploy/job.yaml").display().to_string();
-    let objects = cluster.kubectl(&["create", "--dry-run=client", "-f", &path, "-o", "json"]).stdout;
-    serde_json::Deserializer::from_str(&objects).into_iter().map(Result::unwrap).collect()
+    let path = home::repository()
+        .join("deploy/job.yaml")
+        .display()
+        .to_string();
+    let objects = cluster
+        .kubectl(&["create", "--dry-run=client", "-f", &path, "-o", "json"])
+        .stdout;
+    serde_json::Deserializer::from_str(&objects)
+        .into_iter()
+        .map(Result::unwrap)
+        .collect()
 }
 
 /// The lab builds no image, so the program and its libraries come from the host. The pod also prefers n1.
 fn fit_to_the_lab(cluster: &Cluster, pod: &mut Value) {
     let program = cluster.file("unmoor");
-    process::run(process::command("install").arg(unmoor::program()).arg(&program)).unwrap();
+    process::run(
+        process::command("install")
+            .arg(unmoor::program())
+            .arg(&program),
+    )
+    .unwrap();
     let linked = process::run(process::command("ldd").arg(&program)).unwrap_or_default();
-    let libraries = linked.split_whitespace().filter(|word| word.starts_with('/'));
+    let libraries = linked
+        .split_whitespace()
+        .filter(|word| word.starts_with('/'));
     for (index, path) in libraries.chain([program.as_str()]).enumerate() {
         let name = format!("file-{index}");
         let mount = json!({"name": name, "mountPath": path, "readOnly": true});
-        pod["volumes"].as_array_mut().unwrap().push(json!({"name": name, "hostPath": {"path": path}}));
-        pod["containers"][0]["volumeMounts"].as_array_mut().unwrap().push(mount);
+        pod["volumes"]
+            .as_array_mut()
+            .unwrap()
+            .push(json!({"name": name, "hostPath": {"path": path}}));
+        pod["containers"][0]["volumeMounts"]
+            .as_array_mut()
+            .unwrap()
+            .push(mount);
     }
     pod["containers"][0]["image"] = IMAGE.into();
     pod["containers"][0]["command"] = json!([program]);
@@ -78,23 +120,46 @@ fn with_only_the_printed_roles() {
     let roles = install_roles(&cluster);
     let trial = Trial::begin(&cluster, "roles");
     let kubelet = trial.step("kubelet", &format!("set-kubelet {NEW}"));
-    let plan = trial.plan(Via::Pod).nodes(&["n1"]).target(NEW).step_with("upgrade", kubelet);
+    let plan = trial
+        .plan(Via::Pod)
+        .nodes(&["n1"])
+        .target(NEW)
+        .step_with("upgrade", kubelet);
     let path = plan.write();
 
     let gate = account_with(&cluster, &roles, "gate", &["unmoor-gate"]);
-    cluster.unmoor(&["check", "-f", &path, "--via", "none", "--kubeconfig", &gate]).exits(0);
-    cluster.unmoor(&["status", "--via", "none", "--kubeconfig", &gate]).exits(0);
-    let inspector = account_with(&cluster, &roles, "inspector", &["unmoor-gate", "unmoor-inspect"]);
-    cluster.unmoor(&["check", "-f", &path, "--kubeconfig", &inspector]).exits(0).says("fence was not checked");
+    cluster
+        .unmoor(&["check", "-f", &path, "--via", "none", "--kubeconfig", &gate])
+        .exits(0);
+    cluster
+        .unmoor(&["status", "--via", "none", "--kubeconfig", &gate])
+        .exits(0);
+    let inspector = account_with(
+        &cluster,
+        &roles,
+        "inspector",
+        &["unmoor-gate", "unmoor-inspect"],
+    );
+    cluster
+        .unmoor(&["check", "-f", &path, "--kubeconfig", &inspector])
+        .exits(0)
+        .says("fence was not checked");
     assert_nothing_forbidden(&cluster);
-    apply(&cluster, &plan, &["--kubeconfig", &inspector]).exits(1).finds("missing-permission");
+    apply(&cluster, &plan, &["--kubeconfig", &inspector])
+        .exits(1)
+        .finds("missing-permission");
     cluster.assert_untouched();
 
     cluster.clear_records();
     let upgrader = account_with(&cluster, &roles, "upgrader", &["unmoor-apply"]);
     apply(&cluster, &plan, &["--kubeconfig", &upgrader]).exits(0);
     assert_nothing_forbidden(&cluster);
-    assert!(cluster.unmoor_changes().iter().all(|change| change.user.ends_with(":upgrader")));
+    assert!(
+        cluster
+            .unmoor_changes()
+            .iter()
+            .all(|change| change.user.ends_with(":upgrader"))
+    );
     trial.assert_over(&["n1 kubelet"]);
     assert_eq!(cluster.truth().versions_started("n1"), [NEW]);
     assert_volumes_back(&cluster);
@@ -102,14 +167,22 @@ fn with_only_the_printed_roles() {
 
 /// Applies the printed roles, and gives them as the API server stored them.
 fn install_roles(cluster: &Cluster) -> Vec<Value> {
-    let file = cluster.write_file("roles.yaml", &cluster.unmoor(&["print", "rbac"]).exits(0).stdout);
-    let list = cluster.kubectl(&["apply", "-f", &file, "-o", "json"]).json();
+    let file = cluster.write_file(
+        "roles.yaml",
+        &cluster.unmoor(&["print", "rbac"]).exits(0).stdout,
+    );
+    let list = cluster
+        .kubectl(&["apply", "-f", &file, "-o", "json"])
+        .json();
     list["items"].as_array().expect("a list").clone()
 }
 
 /// The kubeconfig of a new ServiceAccount that is bound to the roles of these names.
 fn account_with(cluster: &Cluster, roles: &[Value], account: &str, names: &[&str]) -> String {
-    for role in roles.iter().filter(|role| names.iter().any(|name| role["metadata"]["name"] == *name)) {
+    for role in roles
+        .iter()
+        .filter(|role| names.iter().any(|name| role["metadata"]["name"] == *name))
+    {
         let (kind, name) = (text(role, "/kind"), text(role, "/metadata/name"));
         let mut metadata = json!({"name": format!("{account}-{name}")});
         if kind == "Role" {
@@ -122,7 +195,10 @@ fn account_with(cluster: &Cluster, roles: &[Value], account: &str, names: &[&str
             "subjects": [{"kind": "ServiceAccount", "namespace": "default", "name": account}],
         })]);
     }
-    cluster.service_account_kubeconfig(account).display().to_string()
+    cluster
+        .service_account_kubeconfig(account)
+        .display()
+        .to_string()
 }
 
 #[track_caller]

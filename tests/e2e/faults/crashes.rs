@@ -3,7 +3,9 @@
 use unmoor_lab::keeper::Component;
 use unmoor_lab::prelude::*;
 
-use super::{NEW, assert_held, assert_volumes_back, deploy_lingerer, evicted_lingerer, let_go, two_nodes};
+use super::{
+    NEW, assert_held, assert_volumes_back, deploy_lingerer, evicted_lingerer, let_go, two_nodes,
+};
 use crate::trial::{LEASE, Trial, apply, reported, spawn_apply};
 
 pub fn scenarios() -> Vec<Scenario> {
@@ -21,7 +23,10 @@ fn killed_in_every_phase() {
         .target(NEW)
         .step_with("prepare", trial.pause("download"))
         .step_with("upgrade", trial.pause("install"))
-        .step_with("upgrade", trial.step("kubelet", &format!("set-kubelet {NEW}")))
+        .step_with(
+            "upgrade",
+            trial.step("kubelet", &format!("set-kubelet {NEW}")),
+        )
         .step_with("confirm", trial.pause("probe"));
     let kill_when = |what: &str, condition: &dyn Fn(&str) -> bool| {
         let mut run = plan.spawn_apply();
@@ -35,7 +40,9 @@ fn killed_in_every_phase() {
     let kill_in = |phase: &str, condition: &dyn Fn() -> bool| {
         // Spares the next run the wait for a lapse.
         cluster.delete("Lease", LEASE);
-        kill_when(phase, &|progress| progress.contains(&format!("n1: phase {phase}")) && condition());
+        kill_when(phase, &|progress| {
+            progress.contains(&format!("n1: phase {phase}")) && condition()
+        });
     };
 
     kill_when("inspect", &|_| !cluster.unmoor_pods("host").is_empty());
@@ -59,7 +66,11 @@ fn killed_in_every_phase() {
     assert_held(&node);
 
     let fence = node.fences()[0].full_name();
-    cluster.patch("Pod", &fence, &json!({"metadata": {"finalizers": ["lab.test/keep"]}}));
+    cluster.patch(
+        "Pod",
+        &fence,
+        &json!({"metadata": {"finalizers": ["lab.test/keep"]}}),
+    );
     trial.resume("n1 probe");
     kill_in("release", &|| node.fences().is_empty());
     assert!(node.is_cordoned(), "the cordon went before the fence");
@@ -67,10 +78,16 @@ fn killed_in_every_phase() {
     cluster.stop_component(Component::Scheduler);
     cluster.patch("Pod", &fence, &json!({"metadata": {"finalizers": null}}));
     kill_in("settle", &|| node.phase() == "settle");
-    cluster.unmoor(&["status", "--via", "none"]).exits(0).says("has 0 of 1 ready");
+    cluster
+        .unmoor(&["status", "--via", "none"])
+        .exits(0)
+        .says("has 0 of 1 ready");
     cluster.start_component(Component::Scheduler);
 
-    assert!(cluster.find("Lease", LEASE).is_some(), "the last run must find a Lease to outwait");
+    assert!(
+        cluster.find("Lease", LEASE).is_some(),
+        "the last run must find a Lease to outwait"
+    );
     plan.apply().exits(0);
     trial.assert_over(&["n1 download", "n1 install", "n1 kubelet", "n1 probe"]);
     assert_eq!(cluster.truth().versions_started("n1"), [NEW]);
@@ -96,12 +113,16 @@ fn signals_stop_the_run_and_not_the_step(cluster: &Cluster) {
         assert_eq!(reported(&output, "n1")["held"], true, "{output}");
         assert_held(&node);
         assert_eq!(cluster.find("Lease", LEASE), None);
-        wait_until("the host pod to go", || cluster.unmoor_pods("host").is_empty());
+        wait_until("the host pod to go", || {
+            cluster.unmoor_pods("host").is_empty()
+        });
     };
 
     cluster.delay_detach(seconds(600));
     let mut run = spawn_apply(cluster, &plan, &[]);
-    run.runs_until("n1 waits for the detach", || node.phase() == "verify" && node.mounts().is_empty());
+    run.runs_until("n1 waits for the detach", || {
+        node.phase() == "verify" && node.mounts().is_empty()
+    });
     stop(run, Signal::INT, 130);
     cluster.delay_detach(Duration::ZERO);
 

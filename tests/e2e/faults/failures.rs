@@ -6,7 +6,10 @@ use super::{NEW, OLD, assert_held, assert_volumes_back, two_nodes};
 use crate::trial::{Trial, apply, reported};
 
 pub fn scenarios() -> Vec<Scenario> {
-    scenarios![a_kubelet_that_will_not_start, a_failed_step_is_corrected_and_retried]
+    scenarios![
+        a_kubelet_that_will_not_start,
+        a_failed_step_is_corrected_and_retried
+    ]
 }
 
 fn a_kubelet_that_will_not_start() {
@@ -24,22 +27,41 @@ fn it_holds_its_node_and_stops_the_rollout(cluster: &Cluster) {
 
     // The pod is lost with the kubelet. Over ssh the host answers, and the old kubelet's Ready lingers.
     for via in [Via::Pod, Via::Ssh] {
-        let plan = trial.plan(via).target(NEW).step_with("upgrade", broken_kubelet(&trial));
-        apply(cluster, &plan.with(json!({"timeouts": {"confirm": "5s"}})), &[]).exits(4).finds("not-confirmed");
+        let plan = trial
+            .plan(via)
+            .target(NEW)
+            .step_with("upgrade", broken_kubelet(&trial));
+        apply(
+            cluster,
+            &plan.with(json!({"timeouts": {"confirm": "5s"}})),
+            &[],
+        )
+        .exits(4)
+        .finds("not-confirmed");
         assert_held(&node);
     }
     let changes = cluster.unmoor_changes();
-    assert!(!changes.iter().any(|change| change.name == "n2"), "n2 was touched: {changes:#?}");
+    assert!(
+        !changes.iter().any(|change| change.name == "n2"),
+        "n2 was touched: {changes:#?}"
+    );
     assert!(cluster.node("n2").has_mounted("shared"));
 
     for which in ["n1", "--all"] {
-        cluster.unmoor_via(Via::Ssh, &["release", which, "-o", "json"]).exits(4).finds("not-confirmed");
+        cluster
+            .unmoor_via(Via::Ssh, &["release", which, "-o", "json"])
+            .exits(4)
+            .finds("not-confirmed");
         assert_held(&node);
     }
 
     assert_eq!(trial.starts(), ["n1 kubelet"]);
     let kubelet = trial.step("kubelet", &format!("set-kubelet {NEW}"));
-    let corrected = trial.plan(Via::Ssh).nodes(&["n1"]).target(NEW).step_with("upgrade", kubelet);
+    let corrected = trial
+        .plan(Via::Ssh)
+        .nodes(&["n1"])
+        .target(NEW)
+        .step_with("upgrade", kubelet);
     apply(cluster, &corrected, &["--retry", "n1"]).exits(0);
     trial.assert_over(&["n1 kubelet", "n1 kubelet"]);
     assert_volumes_back(cluster);
@@ -52,7 +74,10 @@ fn it_is_rolled_back_by_the_node(cluster: &Cluster) {
         .plan(Via::Pod)
         .target(NEW)
         .step_with("upgrade", broken_kubelet(&trial))
-        .step_with("rollback", trial.step("back", &format!("set-kubelet {OLD}")))
+        .step_with(
+            "rollback",
+            trial.step("back", &format!("set-kubelet {OLD}")),
+        )
         .with(json!({"rollback": {"after": "5s"}}));
 
     apply(cluster, &plan, &[]).exits(1).finds("rolled-back");
@@ -70,39 +95,89 @@ fn a_failed_step_is_corrected_and_retried() {
     let cluster = two_nodes();
     let (node, trial) = (cluster.node("n1"), Trial::begin(&cluster, "retried"));
     let plan_with = |script: &str| {
-        let plan = trial.plan(Via::Ssh).target(NEW).step_with("upgrade", trial.step("install", ":"));
+        let plan = trial
+            .plan(Via::Ssh)
+            .target(NEW)
+            .step_with("upgrade", trial.step("install", ":"));
         plan.step_with("upgrade", trial.step("kubelet", script))
     };
     let faulty = plan_with("echo \"no package for $UNMOOR_NODE\" >&2; exit 7");
     let corrected = plan_with(&format!("set-kubelet {NEW}"));
 
-    apply(&cluster, &faulty, &[]).exits(4).finds("step-failed").says("no package for n1");
+    apply(&cluster, &faulty, &[])
+        .exits(4)
+        .finds("step-failed")
+        .says("no package for n1");
     let status = cluster.unmoor(&["status", "-f", &faulty.write(), "-o", "json"]);
-    assert!(reported(&status, "n1")["steps"].to_string().contains("no package for n1"), "{status}");
+    assert!(
+        reported(&status, "n1")["steps"]
+            .to_string()
+            .contains("no package for n1"),
+        "{status}"
+    );
 
     apply(&cluster, &faulty, &[]).exits(4).finds("step-failed");
-    apply(&cluster, &corrected, &[]).exits(4).finds("step-failed").says("--retry");
-    apply(&cluster, &corrected.clone().target("1.34.2"), &["--retry", "n1"]).exits(4).finds("node-held");
+    apply(&cluster, &corrected, &[])
+        .exits(4)
+        .finds("step-failed")
+        .says("--retry");
+    apply(
+        &cluster,
+        &corrected.clone().target("1.34.2"),
+        &["--retry", "n1"],
+    )
+    .exits(4)
+    .finds("node-held");
     assert_eq!(trial.starts(), ["n1 install", "n1 kubelet"]);
     assert_held(&node);
     assert!(!cluster.node("n2").is_cordoned());
 
     // A refusal must not say that nothing is held.
-    cluster.kubectl(&["create", "clusterrole", "reader", "--verb=get,list,watch", "--resource=*.*"]);
-    cluster.kubectl(&["create", "clusterrolebinding", "reader", "--clusterrole=reader", "--user=reader"]);
-    apply(&cluster, &corrected, &["--as=reader"]).exits(4).finds("missing-permission");
-    cluster.unmoor_via(Via::Ssh, &["release", "n1", "--as=reader", "-o", "json"]).exits(4).finds("missing-permission");
+    cluster.kubectl(&[
+        "create",
+        "clusterrole",
+        "reader",
+        "--verb=get,list,watch",
+        "--resource=*.*",
+    ]);
+    cluster.kubectl(&[
+        "create",
+        "clusterrolebinding",
+        "reader",
+        "--clusterrole=reader",
+        "--user=reader",
+    ]);
+    apply(&cluster, &corrected, &["--as=reader"])
+        .exits(4)
+        .finds("missing-permission");
+    cluster
+        .unmoor_via(Via::Ssh, &["release", "n1", "--as=reader", "-o", "json"])
+        .exits(4)
+        .finds("missing-permission");
 
     // What blocks another node does not leave this one down.
-    let set_record =
-        |record: Value| cluster.patch("Node", "n2", &json!({"metadata": {"annotations": {"unmoor/record": record}}}));
+    let set_record = |record: Value| {
+        cluster.patch(
+            "Node",
+            "n2",
+            &json!({"metadata": {"annotations": {"unmoor/record": record}}}),
+        )
+    };
     set_record("damaged".into());
-    apply(&cluster, &corrected, &["--retry", "n1"]).exits(4).finds("node-held");
+    apply(&cluster, &corrected, &["--retry", "n1"])
+        .exits(4)
+        .finds("node-held");
     assert!(!node.is_cordoned() && node.kubelet_version() == NEW);
     set_record(Value::Null);
 
     apply(&cluster, &corrected, &[]).exits(0);
-    trial.assert_over(&["n1 install", "n1 kubelet", "n1 kubelet", "n2 install", "n2 kubelet"]);
+    trial.assert_over(&[
+        "n1 install",
+        "n1 kubelet",
+        "n1 kubelet",
+        "n2 install",
+        "n2 kubelet",
+    ]);
     for name in ["n1", "n2"] {
         assert_eq!(cluster.truth().versions_started(name), [NEW]);
     }

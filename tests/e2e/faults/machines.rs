@@ -10,7 +10,11 @@ pub fn scenarios() -> Vec<Scenario> {
 }
 
 fn systemd_and_reboots() {
-    let cluster = with_volumes(ClusterSpec::new(NEW).node(NodeSpec::new(OLD).systemd()).nodes(1, OLD));
+    let cluster = with_volumes(
+        ClusterSpec::new(NEW)
+            .node(NodeSpec::new(OLD).systemd())
+            .nodes(1, OLD),
+    );
     a_step_is_a_unit_of_its_own(&cluster);
     a_step_reboots(&cluster, "reboot-by-ssh", Via::Ssh, "n1");
     a_step_reboots(&cluster, "reboot-by-pod", Via::Pod, "n2");
@@ -22,7 +26,10 @@ fn a_step_is_a_unit_of_its_own(cluster: &Cluster) {
         .plan(Via::Pod)
         .nodes(&["n1"])
         .step_with("upgrade", trial.pause("install"))
-        .step_with("upgrade", trial.step("kubelet", "systemctl restart kubelet"));
+        .step_with(
+            "upgrade",
+            trial.step("kubelet", "systemctl restart kubelet"),
+        );
     let mut run = spawn_apply(cluster, &plan, &[]);
 
     trial.reach(&mut run, "n1 install");
@@ -31,7 +38,10 @@ fn a_step_is_a_unit_of_its_own(cluster: &Cluster) {
     let launcher = cluster.unmoor_pods("host").pop().expect("a host pod");
     cluster.delete("Pod", &launcher.full_name());
     run.runs_until("the step's launcher is gone", || {
-        cluster.unmoor_pods("host").iter().all(|pod| pod.uid != launcher.uid)
+        cluster
+            .unmoor_pods("host")
+            .iter()
+            .all(|pod| pod.uid != launcher.uid)
     });
     trial.resume("n1 install");
 
@@ -46,13 +56,20 @@ fn a_step_reboots(cluster: &Cluster, name: &'static str, via: Via, node: &str) {
     // The sleep ends with the machine, so the step leaves no exit status.
     let mut reboot = trial.step("reboot", "reboot; sleep 600");
     reboot["reboots"] = true.into();
-    let plan = trial.plan(via).nodes(&[&node.name]).step_with("upgrade", reboot);
+    let plan = trial
+        .plan(via)
+        .nodes(&[&node.name])
+        .step_with("upgrade", reboot);
     let plan = plan.step_with("upgrade", trial.pause("after"));
     let [reboot, after] = ["reboot", "after"].map(|step| format!("{} {step}", node.name));
 
     let mut run = spawn_apply(cluster, &plan, &[]);
     trial.reach(&mut run, &after);
-    assert_eq!(cluster.truth().boots(&node.name), 1, "the next step did not wait for the reboot");
+    assert_eq!(
+        cluster.truth().boots(&node.name),
+        1,
+        "the next step did not wait for the reboot"
+    );
     assert_held(&node);
     trial.resume(&after);
     run.wait().exits(0);

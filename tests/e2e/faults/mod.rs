@@ -33,8 +33,15 @@ fn two_nodes() -> Cluster {
 fn with_volumes(spec: ClusterSpec) -> Cluster {
     let cluster = spec.start();
     let (shared, disk) = (Volume::share("shared"), Volume::disk("db"));
-    let agent = Workload::daemon_set("agent").mounts(&shared).tolerates_everything();
-    cluster.deploy(&[&shared, &agent, &disk, &Workload::stateful_set("db", 1).mounts(&disk).only_on("n1")]);
+    let agent = Workload::daemon_set("agent")
+        .mounts(&shared)
+        .tolerates_everything();
+    cluster.deploy(&[
+        &shared,
+        &agent,
+        &disk,
+        &Workload::stateful_set("db", 1).mounts(&disk).only_on("n1"),
+    ]);
     cluster
 }
 
@@ -42,25 +49,37 @@ fn with_volumes(spec: ClusterSpec) -> Cluster {
 fn deploy_lingerer(cluster: &Cluster) {
     let lingerer = Workload::deployment("lingerer", 1)
         .prefers("n1")
-        .script("trap 'until [ -e /tmp/go ]; do sleep 0.2; done; exit 0' TERM; sleep 2147483647 & wait")
+        .script(
+            "trap 'until [ -e /tmp/go ]; do sleep 0.2; done; exit 0' TERM; sleep 2147483647 & wait",
+        )
         .pod_spec(json!({"terminationGracePeriodSeconds": 600}));
     cluster.deploy(&[&lingerer]);
 }
 
 fn evicted_lingerer(cluster: &Cluster) -> Option<Pod> {
-    cluster.pods("lingerer").into_iter().find(Pod::is_terminating)
+    cluster
+        .pods("lingerer")
+        .into_iter()
+        .find(Pod::is_terminating)
 }
 
 #[track_caller]
 fn let_go(cluster: &Cluster) {
     // In the background, because the container's end would kill a command that is still running.
     let touch = "(sleep 0.5; touch /tmp/go) >/dev/null 2>&1 &";
-    cluster.exec(&evicted_lingerer(cluster).expect("the lingerer is being evicted"), touch);
+    cluster.exec(
+        &evicted_lingerer(cluster).expect("the lingerer is being evicted"),
+        touch,
+    );
 }
 
 #[track_caller]
 fn assert_held(node: &Node) {
-    assert!(node.record().is_some() && node.is_cordoned(), "{} is not held", node.name);
+    assert!(
+        node.record().is_some() && node.is_cordoned(),
+        "{} is not held",
+        node.name
+    );
     assert!(!node.fences().is_empty(), "{} has no fence", node.name);
     assert_eq!(node.mounts(), [], "{} has a volume", node.name);
 }
@@ -69,7 +88,14 @@ fn assert_held(node: &Node) {
 #[track_caller]
 fn assert_volumes_back(cluster: &Cluster) {
     for node in cluster.nodes() {
-        assert!(node.has_mounted("shared"), "the DaemonSet is not back on {}", node.name);
+        assert!(
+            node.has_mounted("shared"),
+            "the DaemonSet is not back on {}",
+            node.name
+        );
     }
-    assert!(cluster.node("n1").has_mounted("db"), "the StatefulSet is not back");
+    assert!(
+        cluster.node("n1").has_mounted("db"),
+        "the StatefulSet is not back"
+    );
 }

@@ -5,7 +5,9 @@ use unmoor_lab::audit::Request;
 use unmoor_lab::keeper::Component;
 use unmoor_lab::prelude::*;
 
-use super::{NEW, OLD, assert_volumes_back, deploy_lingerer, evicted_lingerer, let_go, with_volumes};
+use super::{
+    NEW, OLD, assert_volumes_back, deploy_lingerer, evicted_lingerer, let_go, with_volumes,
+};
 use crate::trial::{Trial, spawn_apply};
 
 pub fn scenarios() -> Vec<Scenario> {
@@ -24,7 +26,10 @@ fn a_restart_expires_the_watches(cluster: &Cluster) {
     deploy_lingerer(cluster);
     let trial = Trial::begin(cluster, "restarted");
     // The restart also ends the exec into the host pod.
-    let plan = trial.plan(Via::Pod).nodes(&["n1"]).step_with("upgrade", trial.step("kubelet", "restart-kubelet"));
+    let plan = trial
+        .plan(Via::Pod)
+        .nodes(&["n1"])
+        .step_with("upgrade", trial.step("kubelet", "restart-kubelet"));
     let mut run = spawn_apply(cluster, &plan, &[]);
     run.runs_until("only the lingerer is left to move", || {
         evicted_lingerer(cluster).is_some()
@@ -35,7 +40,8 @@ fn a_restart_expires_the_watches(cluster: &Cluster) {
     // A new API server cannot resume a watch from before the last write, of whatever kind.
     cluster.apply(&[&json!({"kind": "ConfigMap", "metadata": {"name": "last-write"}})]);
     cluster.stop_component(Component::ApiServer);
-    let lists_all_pods = |it: &Request| it.verb == "list" && it.resource == "pods" && !it.uri.contains("Selector=");
+    let lists_all_pods =
+        |it: &Request| it.verb == "list" && it.resource == "pods" && !it.uri.contains("Selector=");
     let pod_lists = || count(cluster, lists_all_pods);
     let before = pod_lists();
     cluster.start_component(Component::ApiServer);
@@ -59,27 +65,41 @@ fn throttled_and_cut_off_in_mid_step(cluster: &Cluster) {
     let mut run = spawn_apply(cluster, &plan, &["--kubeconfig", &kubeconfig]);
 
     trial.reach(&mut run, "n1 install");
-    let logins = || node.sh("cat /var/log/sshd.log").matches("Accepted publickey").count();
+    let logins = || {
+        node.sh("cat /var/log/sshd.log")
+            .matches("Accepted publickey")
+            .count()
+    };
     let before = logins();
     node.sh("kill -KILL $(ps -o pid= --ppid \"$(cat /run/sshd.pid)\")");
     run.runs_until("it logs in again", || logins() > before);
     trial.resume("n1 install");
 
     run.wait().exits(0);
-    assert!(count(cluster, |it| it.code == 429 && it.resource != "pods/eviction") > 0, "nothing was throttled");
+    assert!(
+        count(cluster, |it| it.code == 429
+            && it.resource != "pods/eviction")
+            > 0,
+        "nothing was throttled"
+    );
     trial.assert_over(&["n1 install", "n1 kubelet"]);
     assert_volumes_back(cluster);
 }
 
 /// Makes [`THROTTLED`] an administrator whose requests get 429 whenever two overlap.
 fn allow_one_request_at_a_time(cluster: &Cluster) {
-    cluster.kubectl(&["create", "clusterrolebinding", THROTTLED, "--clusterrole=cluster-admin", "--user", THROTTLED]);
+    cluster.kubectl(&[
+        "create",
+        "clusterrolebinding",
+        THROTTLED,
+        "--clusterrole=cluster-admin",
+        "--user",
+        THROTTLED,
+    ]);
     let metadata = json!({"name": THROTTLED});
-    let limited =
-        json!({"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}});
+    let limited = json!({"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}});
     let level = json!({"type": "Limited", "limited": limited});
-    let everything =
-        json!({"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"], "clusterScope": true});
+    let everything = json!({"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"], "clusterScope": true});
     let schema = json!({
         "priorityLevelConfiguration": metadata,
         "matchingPrecedence": 2,
@@ -90,10 +110,17 @@ fn allow_one_request_at_a_time(cluster: &Cluster) {
         &json!({"kind": "FlowSchema", "metadata": metadata, "spec": schema}),
     ]);
     wait_until("the API server to take up the FlowSchema", || {
-        text(&cluster.get("FlowSchema", THROTTLED), "/status/conditions/0/reason") == "Found"
+        text(
+            &cluster.get("FlowSchema", THROTTLED),
+            "/status/conditions/0/reason",
+        ) == "Found"
     });
 }
 
 fn count(cluster: &Cluster, matches: impl Fn(&Request) -> bool) -> usize {
-    cluster.audit().iter().filter(|request| request.is_from_unmoor() && matches(request)).count()
+    cluster
+        .audit()
+        .iter()
+        .filter(|request| request.is_from_unmoor() && matches(request))
+        .count()
 }

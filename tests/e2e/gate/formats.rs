@@ -8,23 +8,48 @@ use unmoor_lab::wait::OrFail;
 
 pub fn status_reads_a_recorded_run(cluster: &Cluster) {
     let (node, samples) = (cluster.node("n1"), repository().join("tests/compat/v1"));
-    run(cluster.operator("cp").arg("-R").arg(samples.join("journal")).arg(".")).or_fail();
-    node.sh(&format!("cp -R {} /var/lib/unmoor", cluster.file("journal")));
-    let mut record: Value = serde_json::from_slice(&std::fs::read(samples.join("record.json")).or_fail()).or_fail();
+    run(cluster
+        .operator("cp")
+        .arg("-R")
+        .arg(samples.join("journal"))
+        .arg("."))
+    .or_fail();
+    node.sh(&format!(
+        "cp -R {} /var/lib/unmoor",
+        cluster.file("journal")
+    ));
+    let mut record: Value =
+        serde_json::from_slice(&std::fs::read(samples.join("record.json")).or_fail()).or_fail();
     record["nodeUid"] = node.object()["metadata"]["uid"].clone();
     let annotations = json!({"unmoor/record": record.to_string()});
-    cluster.patch("Node", "n1", &json!({"metadata": {"annotations": annotations}, "spec": {"unschedulable": true}}));
+    cluster.patch(
+        "Node",
+        "n1",
+        &json!({"metadata": {"annotations": annotations}, "spec": {"unschedulable": true}}),
+    );
 
-    let report = cluster.unmoor_via(Via::Ssh, &["status", "-o", "json"]).exits(0).json();
+    let report = cluster
+        .unmoor_via(Via::Ssh, &["status", "-o", "json"])
+        .exits(0)
+        .json();
 
     let held = &report["nodes"][0];
-    assert_eq!((text(held, "/name"), &held["held"], text(held, "/phase")), ("n1", &json!(true), "upgrade"));
-    let steps = items(held, "/steps").iter().map(|step| ["/name", "/state", "/log"].map(|key| text(step, key).trim()));
+    assert_eq!(
+        (text(held, "/name"), &held["held"], text(held, "/phase")),
+        ("n1", &json!(true), "upgrade")
+    );
+    let steps = items(held, "/steps")
+        .iter()
+        .map(|step| ["/name", "/state", "/log"].map(|key| text(step, key).trim()));
     assert_eq!(
         steps.collect::<Vec<_>>(),
         [
             ["prepare-download", "done", "downloaded"],
-            ["upgrade-kubelet", "failed with status 7", "no package for v1.24.3"]
+            [
+                "upgrade-kubelet",
+                "failed with status 7",
+                "no package for v1.24.3"
+            ]
         ]
     );
 }

@@ -24,8 +24,15 @@ fn write(cluster: &Cluster, name: &str, config: &Value) -> String {
 fn assert_arrives_as(cluster: &Cluster, user: &str, command: &mut Command) {
     // The log may still be getting the last requests of an earlier command.
     let start = run(Command::new("date").args(["-u", "+%FT%T.%6NZ"])).or_fail();
-    cluster.spawn(command.args(["status", "--via", "none"])).wait().exits(0).says("healthy");
-    let sent = cluster.audit().into_iter().filter(|request| request.is_from_unmoor() && request.received > start);
+    cluster
+        .spawn(command.args(["status", "--via", "none"]))
+        .wait()
+        .exits(0)
+        .says("healthy");
+    let sent = cluster
+        .audit()
+        .into_iter()
+        .filter(|request| request.is_from_unmoor() && request.received > start);
     let mut users: Vec<_> = sent.map(|request| request.user).collect();
     users.dedup();
     assert_eq!(users, [user]);
@@ -51,16 +58,27 @@ pub fn several_files(cluster: &Cluster) {
     assert_arrives_as(cluster, "gate", &mut unmoor());
     assert_arrives_as(cluster, OPERATOR, unmoor().args(["--context", "lab"]));
     assert_arrives_as(cluster, OPERATOR, unmoor().args(["--user", OPERATOR]));
-    assert_arrives_as(cluster, OPERATOR, unmoor().args(["--kubeconfig", &files[4]]));
+    assert_arrives_as(
+        cluster,
+        OPERATOR,
+        unmoor().args(["--kubeconfig", &files[4]]),
+    );
 
     std::fs::create_dir(cluster.file(".kube")).or_fail();
     write(cluster, ".kube/config", &gate);
-    assert_arrives_as(cluster, "gate", unmoor().env_remove("KUBECONFIG").env("HOME", cluster.file("")));
+    assert_arrives_as(
+        cluster,
+        "gate",
+        unmoor()
+            .env_remove("KUBECONFIG")
+            .env("HOME", cluster.file("")),
+    );
 }
 
 /// With a PKCS #1 key, as kubeadm writes for its administrator.
 pub fn client_certificate(cluster: &Cluster) {
-    let openssl = |arguments: &str| run(cluster.operator("openssl").args(arguments.split(' '))).or_fail();
+    let openssl =
+        |arguments: &str| run(cluster.operator("openssl").args(arguments.split(' '))).or_fail();
     openssl("genrsa -traditional -out client.key 2048");
     openssl(&format!(
         "req -x509 -key client.key -out client.crt -subj /CN=gate -CA {0}/ca.crt -CAkey {0}/ca.key \
@@ -68,13 +86,16 @@ pub fn client_certificate(cluster: &Cluster) {
         cluster.dir().path().display()
     ));
     let mut config = config_of(cluster, "gate");
-    config["users"][0]["user"] = json!({"client-certificate": "client.crt", "client-key": "client.key"});
+    config["users"][0]["user"] =
+        json!({"client-certificate": "client.crt", "client-key": "client.key"});
     // The paths are relative to the kubeconfig, not to the working directory.
     let mut command = cluster.unmoor_command();
     assert_arrives_as(
         cluster,
         "gate",
-        command.current_dir("/").env("KUBECONFIG", write(cluster, "certified", &config)),
+        command
+            .current_dir("/")
+            .env("KUBECONFIG", write(cluster, "certified", &config)),
     );
 }
 
@@ -82,8 +103,9 @@ pub fn exec_plugin(cluster: &Cluster) {
     let mut config = config_of(cluster, "gate");
     let version = "client.authentication.k8s.io/v1";
     let answer = json!({"apiVersion": version, "kind": "ExecCredential", "status": config["users"][0]["user"]});
-    let script =
-        format!("#!/bin/sh\n[ \"$1 $REALM\" = 'login lab' ] || {{ echo expired >&2; exit 1; }}\necho '{answer}'\n");
+    let script = format!(
+        "#!/bin/sh\n[ \"$1 $REALM\" = 'login lab' ] || {{ echo expired >&2; exit 1; }}\necho '{answer}'\n"
+    );
     config["users"][0]["user"] = json!({"exec": {
         "apiVersion": version,
         "command": cluster.write_file("plugin", &script),
@@ -91,19 +113,33 @@ pub fn exec_plugin(cluster: &Cluster) {
         "env": [{"name": "REALM", "value": "lab"}],
         "interactiveMode": "Never",
     }});
-    assert_arrives_as(cluster, "gate", cluster.unmoor_command().env("KUBECONFIG", write(cluster, "exec", &config)));
+    assert_arrives_as(
+        cluster,
+        "gate",
+        cluster
+            .unmoor_command()
+            .env("KUBECONFIG", write(cluster, "exec", &config)),
+    );
 
     config["users"][0]["user"]["exec"]["args"] = json!(["refuse"]);
-    cluster.unmoor(&["status", "--kubeconfig", &write(cluster, "exec", &config)]).exits(3).says("expired");
+    cluster
+        .unmoor(&["status", "--kubeconfig", &write(cluster, "exec", &config)])
+        .exits(3)
+        .says("expired");
 }
 
 pub fn proxy(cluster: &Cluster) {
-    let listener = cluster.network().enter(|| TcpListener::bind("127.0.0.1:0")).or_fail();
+    let listener = cluster
+        .network()
+        .enter(|| TcpListener::bind("127.0.0.1:0"))
+        .or_fail();
     let url = format!("http://{}", listener.local_addr().or_fail());
     let (network, (sender, asked)) = (cluster.network().clone(), mpsc::channel());
     std::thread::spawn(move || {
         for client in listener.incoming().map_while(Result::ok) {
-            let server = network.enter(|| TcpStream::connect((GATEWAY, 443))).or_fail();
+            let server = network
+                .enter(|| TcpStream::connect((GATEWAY, 443)))
+                .or_fail();
             let _ = sender.send(tunnel(client, server));
         }
     });
@@ -111,17 +147,34 @@ pub fn proxy(cluster: &Cluster) {
         assert_arrives_as(cluster, "gate", command);
         let requests: Vec<String> = asked.try_iter().collect();
         let is_connect = |line: &String| line.starts_with(&format!("CONNECT {GATEWAY}:443 "));
-        assert!(!requests.is_empty() && requests.iter().all(is_connect), "{requests:?}");
+        assert!(
+            !requests.is_empty() && requests.iter().all(is_connect),
+            "{requests:?}"
+        );
     };
     let mut config = config_of(cluster, "gate");
     config["clusters"][0]["cluster"]["proxy-url"] = url.as_str().into();
-    assert_proxied(cluster.unmoor_command().env("KUBECONFIG", write(cluster, "proxied", &config)));
+    assert_proxied(
+        cluster
+            .unmoor_command()
+            .env("KUBECONFIG", write(cluster, "proxied", &config)),
+    );
 
     let mut by_environment = cluster.unmoor_command();
-    assert_proxied(by_environment.env("KUBECONFIG", cluster.kubeconfig("gate")).env("HTTPS_PROXY", &url));
+    assert_proxied(
+        by_environment
+            .env("KUBECONFIG", cluster.kubeconfig("gate"))
+            .env("HTTPS_PROXY", &url),
+    );
 
     let mut exempt = cluster.unmoor_command();
-    assert_arrives_as(cluster, OPERATOR, exempt.env("HTTPS_PROXY", &url).env("NO_PROXY", "example.com,198.18.0.0/15"));
+    assert_arrives_as(
+        cluster,
+        OPERATOR,
+        exempt
+            .env("HTTPS_PROXY", &url)
+            .env("NO_PROXY", "example.com,198.18.0.0/15"),
+    );
     assert_eq!(asked.try_iter().count(), 0, "NO_PROXY was ignored");
 }
 
@@ -130,7 +183,10 @@ fn tunnel(mut client: TcpStream, server: TcpStream) -> String {
     let lines = BufReader::new(&client).lines().map_while(Result::ok);
     let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
     client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").or_fail();
-    for (mut from, mut to) in [(client.try_clone().or_fail(), server.try_clone().or_fail()), (server, client)] {
+    for (mut from, mut to) in [
+        (client.try_clone().or_fail(), server.try_clone().or_fail()),
+        (server, client),
+    ] {
         std::thread::spawn(move || {
             let _ = copy(&mut from, &mut to);
             let _ = to.shutdown(Shutdown::Write);
@@ -141,25 +197,47 @@ fn tunnel(mut client: TcpStream, server: TcpStream) -> String {
 
 /// The operator may do anything, so a refusal shows that the server took it for someone else.
 pub fn impersonation(cluster: &Cluster) {
-    let status = |flags: &[&str]| cluster.unmoor(&[&["status", "--via", "none", "-o", "json"], flags].concat());
+    let status = |flags: &[&str]| {
+        cluster.unmoor(&[&["status", "--via", "none", "-o", "json"], flags].concat())
+    };
     status(&["--as", "gate"]).exits(0);
-    status(&["--as", "stranger"]).exits(1).finds("missing-permission");
+    status(&["--as", "stranger"])
+        .exits(1)
+        .finds("missing-permission");
     status(&["--as", "stranger", "--as-group", "system:masters"]).exits(0);
 
     let mut config = config_of(cluster, OPERATOR);
     config["users"][0]["user"]["as"] = "stranger".into();
-    status(&["--kubeconfig", &write(cluster, "as-stranger", &config)]).exits(1).finds("missing-permission");
+    status(&["--kubeconfig", &write(cluster, "as-stranger", &config)])
+        .exits(1)
+        .finds("missing-permission");
 }
 
 pub fn kubectl_plugin(cluster: &Cluster) {
     let program = unmoor_lab::unmoor::program();
     let built_beside = Some(program.with_file_name("kubectl-unmoor")).filter(|path| path.exists());
-    std::os::unix::fs::symlink(built_beside.unwrap_or(program), cluster.file("kubectl-unmoor")).or_fail();
+    std::os::unix::fs::symlink(
+        built_beside.unwrap_or(program),
+        cluster.file("kubectl-unmoor"),
+    )
+    .or_fail();
     let kubectl = || {
         let mut command = cluster.kubectl_command();
-        command.env("PATH", format!("{}:{}", cluster.file(""), unmoor_lab::PATH)).arg("unmoor");
+        command
+            .env("PATH", format!("{}:{}", cluster.file(""), unmoor_lab::PATH))
+            .arg("unmoor");
         command
     };
-    assert_arrives_as(cluster, "gate", kubectl().arg("--kubeconfig").arg(cluster.kubeconfig("gate")));
-    cluster.spawn(kubectl().args(["scan", "--via", "none", "-o", "json"])).wait().exits(1).finds("attachment-stuck");
+    assert_arrives_as(
+        cluster,
+        "gate",
+        kubectl()
+            .arg("--kubeconfig")
+            .arg(cluster.kubeconfig("gate")),
+    );
+    cluster
+        .spawn(kubectl().args(["scan", "--via", "none", "-o", "json"]))
+        .wait()
+        .exits(1)
+        .finds("attachment-stuck");
 }

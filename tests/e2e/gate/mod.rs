@@ -56,15 +56,29 @@ fn look_before_a_run() {
 /// Each finding as `SEVERITY RULE NODE OBJECT`, without the parts that it lacks.
 fn found(output: &Output) -> BTreeSet<String> {
     let line = |finding: &Value| {
-        let words = ["/severity", "/rule", "/node", "/object/name"].map(|field| text(finding, field));
-        words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
+        let words =
+            ["/severity", "/rule", "/node", "/object/name"].map(|field| text(finding, field));
+        words
+            .into_iter()
+            .filter(|word| !word.is_empty())
+            .collect::<Vec<_>>()
+            .join(" ")
     };
-    items(&output.json(), "/findings").iter().map(line).collect()
+    items(&output.json(), "/findings")
+        .iter()
+        .map(line)
+        .collect()
 }
 
 /// Asserts that these are all of the blockers and warnings.
 #[track_caller]
 fn assert_objections(output: &Output, expected: &[&str]) {
-    let objections: BTreeSet<String> = found(output).into_iter().filter(|line| !line.starts_with("note ")).collect();
-    assert_eq!(objections, expected.iter().map(ToString::to_string).collect());
+    let objections: BTreeSet<String> = found(output)
+        .into_iter()
+        .filter(|line| !line.starts_with("note "))
+        .collect();
+    assert_eq!(
+        objections,
+        expected.iter().map(ToString::to_string).collect()
+    );
 }

@@ -28,7 +28,10 @@ pub struct Api {
 impl Api {
     pub fn connect(dir: &ClusterDir, network: Network) -> Result<Self> {
         let authority = Certificate::from_pem(&std::fs::read(dir.join("ca.crt"))?)?;
-        #[expect(deprecated, reason = "ring has no post-quantum key exchange, but unmoor builds it anyway")]
+        #[expect(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, but unmoor builds it anyway"
+        )]
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::new_with_certs(&[authority]))
             .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
@@ -38,14 +41,29 @@ impl Api {
             .http_status_as_error(false)
             .timeout_global(Some(WATCH_LENGTH + seconds(10)))
             .user_agent("lab");
-        Ok(Self { agent: config.build().into(), token: std::fs::read_to_string(dir.token(LAB_USER))?, network })
+        Ok(Self {
+            agent: config.build().into(),
+            token: std::fs::read_to_string(dir.token(LAB_USER))?,
+            network,
+        })
     }
 
     /// The status and body of any request. A body that is not JSON comes back as a string.
-    pub fn send(&self, method: &str, path: &str, content_type: &str, body: Option<&Value>) -> Result<(u16, Value)> {
+    pub fn send(
+        &self,
+        method: &str,
+        path: &str,
+        content_type: &str,
+        body: Option<&Value>,
+    ) -> Result<(u16, Value)> {
         let mut response = self.open(method, path, content_type, body)?;
-        let bytes = response.body_mut().with_config().limit(u64::MAX).read_to_vec()?;
-        let value = serde_json::from_slice(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
+        let bytes = response
+            .body_mut()
+            .with_config()
+            .limit(u64::MAX)
+            .read_to_vec()?;
+        let value = serde_json::from_slice(&bytes)
+            .unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
         Ok((response.status().as_u16(), value))
     }
 
@@ -82,9 +100,16 @@ impl Api {
     /// Gives `handle` each object of a collection, then each one added or changed, until the server ends the watch.
     pub fn watch(&self, path: &str, mut handle: impl FnMut(Value) -> Result<()>) -> Result<()> {
         // With no version, a newer API server waits for its cache to catch up with etcd, which for a quiet kind fails.
-        let path = format!("{path}?watch=1&resourceVersion=0&timeoutSeconds={}", WATCH_LENGTH.as_secs());
+        let path = format!(
+            "{path}?watch=1&resourceVersion=0&timeoutSeconds={}",
+            WATCH_LENGTH.as_secs()
+        );
         let response = self.open("GET", &path, JSON, None)?;
-        ensure!(response.status().is_success(), "GET {path}: {}", response.status());
+        ensure!(
+            response.status().is_success(),
+            "GET {path}: {}",
+            response.status()
+        );
         for line in BufReader::new(response.into_body().into_reader()).lines() {
             let mut event: Value = serde_json::from_str(&line?)?;
             if event["type"] == "ADDED" || event["type"] == "MODIFIED" {
@@ -94,19 +119,35 @@ impl Api {
         Ok(())
     }
 
-    fn require(&self, method: &str, path: &str, content_type: &str, body: Option<&Value>) -> Result<Value> {
+    fn require(
+        &self,
+        method: &str,
+        path: &str,
+        content_type: &str,
+        body: Option<&Value>,
+    ) -> Result<Value> {
         success(method, path, self.send(method, path, content_type, body)?)
     }
 
-    fn open(&self, method: &str, path: &str, content_type: &str, body: Option<&Value>) -> Result<Response<Body>> {
+    fn open(
+        &self,
+        method: &str,
+        path: &str,
+        content_type: &str,
+        body: Option<&Value>,
+    ) -> Result<Response<Body>> {
         let request = Request::builder()
             .method(method)
             .uri(format!("https://{GATEWAY}{path}"))
             .header("Authorization", format!("Bearer {}", self.token))
             .header("Content-Type", content_type);
         let response = match body {
-            Some(body) => request.body(body.to_string()).map(|request| self.network.enter(|| self.agent.run(request))),
-            None => request.body(()).map(|request| self.network.enter(|| self.agent.run(request))),
+            Some(body) => request
+                .body(body.to_string())
+                .map(|request| self.network.enter(|| self.agent.run(request))),
+            None => request
+                .body(())
+                .map(|request| self.network.enter(|| self.agent.run(request))),
         };
         response?.with_context(|| format!("{method} {path}"))
     }
@@ -115,20 +156,32 @@ impl Api {
 const JSON: &str = "application/json";
 
 fn success(method: &str, path: &str, (status, body): (u16, Value)) -> Result<Value> {
-    ensure!((200..300).contains(&status), "{method} {path}: {status} {}", body.get("message").unwrap_or(&body));
+    ensure!(
+        (200..300).contains(&status),
+        "{method} {path}: {status} {}",
+        body.get("message").unwrap_or(&body)
+    );
     Ok(body)
 }
 
 /// A string field of an object, by JSON pointer; empty if absent.
 pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
-    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    object
+        .pointer(pointer)
+        .and_then(Value::as_str)
+        .unwrap_or_default()
 }
 
 /// An array field of an object, by JSON pointer; empty if absent.
 pub fn items<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
-    object.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    object
+        .pointer(pointer)
+        .and_then(Value::as_array)
+        .map_or(&[], Vec::as_slice)
 }
 
 pub fn is_ready(object: &Value) -> bool {
-    items(object, "/status/conditions").iter().any(|found| found["type"] == "Ready" && found["status"] == "True")
+    items(object, "/status/conditions")
+        .iter()
+        .any(|found| found["type"] == "Ready" && found["status"] == "True")
 }

@@ -40,8 +40,18 @@ pub struct Request {
 impl From<Value> for Request {
     fn from(mut event: Value) -> Self {
         let body = event["requestObject"].take();
-        let text = |pointer| event.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned();
-        let resource = format!("{}/{}", text("/objectRef/resource"), text("/objectRef/subresource"));
+        let text = |pointer| {
+            event
+                .pointer(pointer)
+                .and_then(Value::as_str)
+                .unwrap_or_default()
+                .to_owned()
+        };
+        let resource = format!(
+            "{}/{}",
+            text("/objectRef/resource"),
+            text("/objectRef/subresource")
+        );
         Self {
             user: text("/user/username"),
             user_agent: text("/userAgent"),
@@ -70,7 +80,13 @@ impl Request {
 
     /// Whether it changed a stored object.
     pub fn is_change(&self) -> bool {
-        let writes = matches!(self.verb.as_str(), "create" | "update" | "patch" | "delete" | "deletecollection");
-        writes && (200..300).contains(&self.code) && !self.is_dry_run() && !self.resource.ends_with("reviews")
+        let writes = matches!(
+            self.verb.as_str(),
+            "create" | "update" | "patch" | "delete" | "deletecollection"
+        );
+        writes
+            && (200..300).contains(&self.code)
+            && !self.is_dry_run()
+            && !self.resource.ends_with("reviews")
     }
 }

@@ -20,11 +20,19 @@ pub fn run_all(filter: Option<&str>) -> Result<()> {
     ensure_installed(&RELEASES)?;
     // Always the whole workspace: a single package would get other features, and its dependencies be built again.
     stage("rustfmt", cargo("fmt --all --check"))?;
-    stage("cargo check", cargo("check --locked --workspace --all-targets"))?;
-    stage("clippy", cargo("clippy --locked --workspace --all-targets -- --deny warnings"))?;
+    stage(
+        "cargo check",
+        cargo("check --locked --workspace --all-targets"),
+    )?;
+    stage(
+        "clippy",
+        cargo("clippy --locked --workspace --all-targets -- --deny warnings"),
+    )?;
 
     let mut shellcheck = Command::new("shellcheck");
-    shellcheck.current_dir(repository()).args(shell_scripts(repository())?);
+    shellcheck
+        .current_dir(repository())
+        .args(shell_scripts(repository())?);
     stage("shellcheck", shellcheck)?;
 
     stage("build", cargo("build --locked --workspace --all-targets"))?;
@@ -35,8 +43,10 @@ pub fn run_all(filter: Option<&str>) -> Result<()> {
     };
     stage("unit and command-line tests", tests("-- --skip e2e::"))?;
     let mut tables = tests("--test kubelet_tables -- --ignored");
-    tables
-        .env("UNMOOR_KUBELETS", std::env::join_paths(RELEASES.map(|version| kubernetes_program(version, "kubelet")))?);
+    tables.env(
+        "UNMOOR_KUBELETS",
+        std::env::join_paths(RELEASES.map(|version| kubernetes_program(version, "kubelet")))?,
+    );
     stage("the flag and gate tables against real kubelets", tables)?;
     stage("end-to-end tests", tests("--test e2e --"))
 }
@@ -54,7 +64,10 @@ pub(crate) fn cargo(arguments: &str) -> Command {
     command.current_dir(repository()).args(arguments.split(' '));
     // `cargo run` sets these for the lab. Some build scripts watch them, and would run again at every change.
     for (name, _) in std::env::vars_os() {
-        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"]
+            .iter()
+            .any(|prefix| name.to_string_lossy().starts_with(prefix))
+        {
             command.env_remove(name);
         }
     }
@@ -75,11 +88,14 @@ fn shell_scripts(directory: &Path) -> Result<Vec<PathBuf>> {
     for entry in fs::read_dir(directory)? {
         let entry = entry?;
         let (path, kind) = (entry.path(), entry.file_type()?);
-        let is_generated = path.ends_with(".git") || path.ends_with("target") || path.join("CACHEDIR.TAG").exists();
+        let is_generated = path.ends_with(".git")
+            || path.ends_with("target")
+            || path.join("CACHEDIR.TAG").exists();
         if kind.is_dir() && !is_generated {
             scripts.extend(shell_scripts(&path)?);
         } else if kind.is_file()
-            && (path.extension().is_some_and(|end| end == "sh") || starts_a_shell(&fs::read(&path)?))
+            && (path.extension().is_some_and(|end| end == "sh")
+                || starts_a_shell(&fs::read(&path)?))
         {
             scripts.push(path);
         }
@@ -88,8 +104,16 @@ fn shell_scripts(directory: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn starts_a_shell(content: &[u8]) -> bool {
-    let first_line = String::from_utf8_lossy(content.split(|byte| *byte == b'\n').next().unwrap_or_default());
-    first_line.starts_with("#!") && first_line.split(['/', ' ']).any(|word| word == "sh" || word == "bash")
+    let first_line = String::from_utf8_lossy(
+        content
+            .split(|byte| *byte == b'\n')
+            .next()
+            .unwrap_or_default(),
+    );
+    first_line.starts_with("#!")
+        && first_line
+            .split(['/', ' '])
+            .any(|word| word == "sh" || word == "bash")
 }
 
 #[cfg(test)]
@@ -100,7 +124,10 @@ mod tests {
     fn scripts_are_found_by_suffix_and_by_first_line() {
         let scripts = shell_scripts(repository()).unwrap();
         for expected in [".ci/run", "tests/lab/node/boot.sh"] {
-            assert!(scripts.contains(&repository().join(expected)), "{expected} is not in {scripts:?}");
+            assert!(
+                scripts.contains(&repository().join(expected)),
+                "{expected} is not in {scripts:?}"
+            );
         }
         assert!(!scripts.contains(&repository().join("Cargo.toml")));
     }

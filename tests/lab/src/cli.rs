@@ -107,18 +107,35 @@ pub fn run() -> Result<()> {
         Cli::Up(arguments) => up(&arguments),
         Cli::Down(name) => Cluster::remove(&name.cluster),
         Cli::Run { name, command } => run_as_operator(&Cluster::open(&name.cluster)?, &command),
-        Cli::On { name, node, command } => replace_with(ClusterDir::named(&name.cluster)?.enter(&node)?.args(command)),
+        Cli::On {
+            name,
+            node,
+            command,
+        } => replace_with(
+            ClusterDir::named(&name.cluster)?
+                .enter(&node)?
+                .args(command),
+        ),
         Cli::Internal(part) => run_part(part),
     }
 }
 
 fn up(arguments: &Up) -> Result<()> {
     let kubelet = arguments.kubelet.as_ref().unwrap_or(&arguments.version);
-    let node = NodeSpec { systemd: arguments.systemd, ..NodeSpec::new(kubelet).gates(&arguments.gates) };
+    let node = NodeSpec {
+        systemd: arguments.systemd,
+        ..NodeSpec::new(kubelet).gates(&arguments.gates)
+    };
     let nodes = vec![node; arguments.nodes.into()];
-    let spec = ClusterSpec { nodes, ..ClusterSpec::new(&arguments.version).gates(&arguments.gates) };
+    let spec = ClusterSpec {
+        nodes,
+        ..ClusterSpec::new(&arguments.version).gates(&arguments.gates)
+    };
     let cluster = spec.start_to_stay(&arguments.name.cluster)?;
-    println!("The cluster is ready. Its logs and ssh_config are in {}.", cluster.dir().path().display());
+    println!(
+        "The cluster is ready. Its logs and ssh_config are in {}.",
+        cluster.dir().path().display()
+    );
     Ok(())
 }
 
@@ -128,19 +145,28 @@ fn run_as_operator(cluster: &Cluster, command: &[String]) -> Result<()> {
     let inherited = std::env::var_os("PATH").unwrap_or_default();
     let path = std::env::join_paths(beside.into_iter().chain(std::env::split_paths(&inherited)))?;
     let mut operator = cluster.operator(&command[0]);
-    operator.args(&command[1..]).current_dir(std::env::current_dir()?).env("PATH", path);
-    operator.env("HOME", cluster.dir().path()).env("SSH_CONFIG", cluster.ssh_config());
+    operator
+        .args(&command[1..])
+        .current_dir(std::env::current_dir()?)
+        .env("PATH", path);
+    operator
+        .env("HOME", cluster.dir().path())
+        .env("SSH_CONFIG", cluster.ssh_config());
     replace_with(&mut operator)
 }
 
 fn run_part(part: Internal) -> Result<()> {
     match part {
         Internal::Keep { dir, owned } => keeper::keep(&ClusterDir::at(dir), owned),
-        Internal::Enter { dir, node, command } => replace_with(ClusterDir::at(dir).enter(&node)?.args(command)),
+        Internal::Enter { dir, node, command } => {
+            replace_with(ClusterDir::at(dir).enter(&node)?.args(command))
+        }
         Internal::Csi { kubelet_root } => csi::serve(&kubelet_root),
         Internal::MakeLoopNodes => on_node::make_loop_nodes(),
         Internal::RecordStart => on_node::record_kubelet_start(),
-        Internal::UseDisk { handle } => on_node::use_disk(&handle, false).map(|device| println!("{device}")),
+        Internal::UseDisk { handle } => {
+            on_node::use_disk(&handle, false).map(|device| println!("{device}"))
+        }
     }
 }
 

@@ -10,7 +10,8 @@ pub const REFUSAL: &str = "is still mounted by other references";
 
 #[track_caller]
 pub fn upgrade_after_kubectl_drain(node: &Node, version: &str) {
-    node.cluster().kubectl(&["drain", &node.name, "--ignore-daemonsets", "--force"]);
+    node.cluster()
+        .kubectl(&["drain", &node.name, "--ignore-daemonsets", "--force"]);
     node.set_kubelet(version, "");
     node.set_cordoned(false);
 }
@@ -19,5 +20,8 @@ pub fn upgrade_after_kubectl_drain(node: &Node, version: &str) {
 #[track_caller]
 pub fn staging_mounts(node: &Node, disk: &str) -> Vec<String> {
     let mounts = node.mounts().into_iter();
-    mounts.filter(|mount| mount.disk == disk && mount.path.ends_with("/globalmount")).map(|mount| mount.path).collect()
+    mounts
+        .filter(|mount| mount.disk == disk && mount.path.ends_with("/globalmount"))
+        .map(|mount| mount.path)
+        .collect()
 }

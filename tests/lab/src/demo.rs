@@ -14,7 +14,9 @@ pub fn run() -> Result<()> {
     install::ensure_installed(&[OLD, NEW])?;
     checks::build_unmoor()?;
 
-    heading(&format!("Starting a cluster: control plane {NEW}, three nodes with kubelet {OLD}"));
+    heading(&format!(
+        "Starting a cluster: control plane {NEW}, three nodes with kubelet {OLD}"
+    ));
     let cluster = ClusterSpec::new(NEW).nodes(3, OLD).try_start()?;
     deploy_workloads(&cluster);
     println!("Each node runs a DaemonSet pod that tolerates everything and has a disk of its own.");
@@ -23,17 +25,28 @@ pub fn run() -> Result<()> {
     heading("n1, the usual way: kubectl drain --ignore-daemonsets --force, then the new kubelet");
     let damaged = cluster.node("n1");
     damage::upgrade_after_kubectl_drain(&damaged, NEW);
-    wait_until("the volume to be staged twice", || damage::staging_mounts(&damaged, &disk_of(&damaged)).len() == 2);
+    wait_until("the volume to be staged twice", || {
+        damage::staging_mounts(&damaged, &disk_of(&damaged)).len() == 2
+    });
     show_node(&damaged);
     cluster.undeploy(&[&agent_of(&damaged)]);
-    wait_until("the kubelet to refuse to unstage", || damaged.kubelet_log().contains(damage::REFUSAL));
-    println!("With the DaemonSet deleted, the kubelet logs that the path \"{}\".", damage::REFUSAL);
+    wait_until("the kubelet to refuse to unstage", || {
+        damaged.kubelet_log().contains(damage::REFUSAL)
+    });
+    println!(
+        "With the DaemonSet deleted, the kubelet logs that the path \"{}\".",
+        damage::REFUSAL
+    );
 
     heading("n2 and n3, with unmoor: unmoor apply -f upgrade.yaml --yes");
     cluster.clear_records();
-    let plan = Plan::upgrade(&cluster, NEW, Via::Pod).nodes(&["n2", "n3"]).write();
+    let plan = Plan::upgrade(&cluster, NEW, Via::Pod)
+        .nodes(&["n2", "n3"])
+        .write();
     let mut unmoor = cluster.unmoor_command();
-    unmoor.args(["apply", "-f", &plan, "--yes"]).envs(std::env::var_os("TERM").map(|kind| ("TERM", kind)));
+    unmoor
+        .args(["apply", "-f", &plan, "--yes"])
+        .envs(std::env::var_os("TERM").map(|kind| ("TERM", kind)));
     run_visibly(&mut unmoor, seconds(900))?;
     cluster.truth().assert_harmless();
 
@@ -46,8 +59,15 @@ pub fn run() -> Result<()> {
     println!("With every DaemonSet deleted:");
     for node in cluster.nodes() {
         let (attached, mounts) = (node.attachments().len(), node.mounts().len());
-        let verdict = if attached + mounts == 0 { "clean" } else { "STRANDED" };
-        println!("  {}: {verdict} (disks attached: {attached}, mounts: {mounts})", node.name);
+        let verdict = if attached + mounts == 0 {
+            "clean"
+        } else {
+            "STRANDED"
+        };
+        println!(
+            "  {}: {verdict} (disks attached: {attached}, mounts: {mounts})",
+            node.name
+        );
     }
 
     heading("Removing the cluster");
@@ -60,7 +80,10 @@ fn deploy_workloads(cluster: &Cluster) {
     for node in cluster.nodes() {
         cluster.apply(&[&Volume::disk(&disk_of(&node)), &agent_of(&node)]);
     }
-    cluster.nodes().iter().for_each(|node| cluster.deploy(&[&agent_of(node), &web]));
+    cluster
+        .nodes()
+        .iter()
+        .for_each(|node| cluster.deploy(&[&agent_of(node), &web]));
 }
 
 fn disk_of(node: &Node) -> String {
@@ -69,11 +92,20 @@ fn disk_of(node: &Node) -> String {
 
 fn agent_of(node: &Node) -> Workload {
     let agent = Workload::daemon_set(&format!("agent-{}", node.name));
-    agent.mounts(&Volume::disk(&disk_of(node))).only_on(&node.name).tolerates_everything()
+    agent
+        .mounts(&Volume::disk(&disk_of(node)))
+        .only_on(&node.name)
+        .tolerates_everything()
 }
 
 fn show_node(node: &Node) {
-    for entry in node.cluster().truth().entries.iter().filter(|entry| entry.node == node.name) {
+    for entry in node
+        .cluster()
+        .truth()
+        .entries
+        .iter()
+        .filter(|entry| entry.node == node.name)
+    {
         if let Event::KubeletStarted { kubelet, mounted } = &entry.event {
             println!(
                 "{}: kubelet {} started with {} volume mounts in place.",
@@ -84,7 +116,9 @@ fn show_node(node: &Node) {
         }
     }
     println!("The disk of {} is now staged at:", node.name);
-    damage::staging_mounts(node, &disk_of(node)).iter().for_each(|path| println!("  {path}"));
+    damage::staging_mounts(node, &disk_of(node))
+        .iter()
+        .for_each(|path| println!("  {path}"));
 }
 
 fn heading(text: &str) {

@@ -26,11 +26,26 @@ pub fn architecture() -> &'static str {
 /// [`IMAGE`] as a Docker archive.
 pub fn busybox() -> Result<Vec<u8>> {
     let mut layer = Builder::new(Vec::new());
-    add_file(&mut layer, "bin/busybox", &fs::read(BUSYBOX).with_context(|| format!("cannot read {BUSYBOX}"))?)?;
-    for applet in run(command(BUSYBOX).arg("--list"))?.lines().filter(|applet| *applet != "busybox") {
-        layer.append_link(&mut header(EntryType::Symlink, 0o777, 0), format!("bin/{applet}"), "busybox")?;
+    add_file(
+        &mut layer,
+        "bin/busybox",
+        &fs::read(BUSYBOX).with_context(|| format!("cannot read {BUSYBOX}"))?,
+    )?;
+    for applet in run(command(BUSYBOX).arg("--list"))?
+        .lines()
+        .filter(|applet| *applet != "busybox")
+    {
+        layer.append_link(
+            &mut header(EntryType::Symlink, 0o777, 0),
+            format!("bin/{applet}"),
+            "busybox",
+        )?;
     }
-    layer.append_data(&mut header(EntryType::Directory, 0o1777, 0), "tmp", std::io::empty())?;
+    layer.append_data(
+        &mut header(EntryType::Directory, 0o1777, 0),
+        "tmp",
+        std::io::empty(),
+    )?;
     let layer = layer.into_inner()?;
 
     let config = json!({
@@ -43,12 +58,20 @@ pub fn busybox() -> Result<Vec<u8>> {
     let mut archive = Builder::new(Vec::new());
     add_file(&mut archive, "layer.tar", &layer)?;
     add_file(&mut archive, "config.json", config.to_string().as_bytes())?;
-    add_file(&mut archive, "manifest.json", manifest.to_string().as_bytes())?;
+    add_file(
+        &mut archive,
+        "manifest.json",
+        manifest.to_string().as_bytes(),
+    )?;
     Ok(archive.into_inner()?)
 }
 
 fn add_file(archive: &mut Builder<Vec<u8>>, path: &str, content: &[u8]) -> Result<()> {
-    Ok(archive.append_data(&mut header(EntryType::Regular, 0o755, content.len()), path, content)?)
+    Ok(archive.append_data(
+        &mut header(EntryType::Regular, 0o755, content.len()),
+        path,
+        content,
+    )?)
 }
 
 fn header(kind: EntryType, mode: u32, size: usize) -> Header {

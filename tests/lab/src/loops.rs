@@ -19,12 +19,20 @@ pub struct Loop {
 impl Loop {
     pub fn all() -> impl Iterator<Item = Self> {
         let names = fs::read_dir("/sys/block").into_iter().flatten().flatten();
-        names.filter(|entry| entry.path().join("loop").exists()).filter_map(|entry| {
-            let file = File::open(PathBuf::from("/dev").join(entry.file_name())).ok()?;
-            // SAFETY: LOOP_GET_STATUS64 fills one loop_info64.
-            let info = unsafe { ioctl(&file, Getter::<{ LOOP_GET_STATUS64 as Opcode }, loop_info64>::new()) }.ok()?;
-            Some(Self { file, info })
-        })
+        names
+            .filter(|entry| entry.path().join("loop").exists())
+            .filter_map(|entry| {
+                let file = File::open(PathBuf::from("/dev").join(entry.file_name())).ok()?;
+                // SAFETY: LOOP_GET_STATUS64 fills one loop_info64.
+                let info = unsafe {
+                    ioctl(
+                        &file,
+                        Getter::<{ LOOP_GET_STATUS64 as Opcode }, loop_info64>::new(),
+                    )
+                }
+                .ok()?;
+                Some(Self { file, info })
+            })
     }
 
     pub fn number(&self) -> u32 {
@@ -38,12 +46,14 @@ impl Loop {
 
     /// The number of the loop device beneath this one. A kubelet stacks one on each raw block volume, to lock it.
     pub fn stacked_on(&self) -> Option<u32> {
-        (rustix::fs::major(self.info.lo_rdevice) == MAJOR).then(|| rustix::fs::minor(self.info.lo_rdevice))
+        (rustix::fs::major(self.info.lo_rdevice) == MAJOR)
+            .then(|| rustix::fs::minor(self.info.lo_rdevice))
     }
 
     /// Whether the backing file is in the `/dev` that this process sees.
     pub fn is_backed_from_dev_of(&self, pid: u32) -> bool {
-        fs::metadata(format!("/proc/{pid}/root/dev")).is_ok_and(|dev| dev.dev() == self.info.lo_device)
+        fs::metadata(format!("/proc/{pid}/root/dev"))
+            .is_ok_and(|dev| dev.dev() == self.info.lo_device)
     }
 
     /// The kernel detaches the device when its last user closes it.

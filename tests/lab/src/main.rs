@@ -18,6 +18,8 @@ fn main() -> ExitCode {
 
 #[cfg(not(target_os = "linux"))]
 fn main() -> ExitCode {
-    eprintln!("lab: the lab needs Linux and root; `cargo test` runs the tests that need no cluster");
+    eprintln!(
+        "lab: the lab needs Linux and root; `cargo test` runs the tests that need no cluster"
+    );
     ExitCode::FAILURE
 }

@@ -20,26 +20,43 @@ pub struct Mount {
 
 /// Every use of a disk in any mount namespace of the node. A node that is off has none.
 pub fn on_node(dir: &ClusterDir, node: &str) -> Result<Vec<Mount>> {
-    let Some(init) = dir.init_pid(node) else { return Ok(Vec::new()) };
+    let Some(init) = dir.init_pid(node) else {
+        return Ok(Vec::new());
+    };
     let disks = disks_by_number(dir)?;
     let mut found = BTreeSet::new();
     let mut add = |number, path: &str| {
-        found.extend(disks.get(&number).map(|disk| Mount { disk: disk.clone(), path: path.to_owned() }));
+        found.extend(disks.get(&number).map(|disk| Mount {
+            disk: disk.clone(),
+            path: path.to_owned(),
+        }));
     };
 
     let mut namespaces = HashSet::new();
-    for process in fs::read_dir(format!("/proc/{init}/root/proc")).context("cannot list the node's processes")? {
+    for process in fs::read_dir(format!("/proc/{init}/root/proc"))
+        .context("cannot list the node's processes")?
+    {
         // Both reads fail for entries that are not processes, and for a process that has just ended.
         let process = process?.path();
-        let Ok(namespace) = fs::read_link(process.join("ns/mnt")) else { continue };
+        let Ok(namespace) = fs::read_link(process.join("ns/mnt")) else {
+            continue;
+        };
         if namespaces.contains(&namespace) {
             continue;
         }
-        let Ok(table) = fs::read(process.join("mountinfo")) else { continue };
+        let Ok(table) = fs::read(process.join("mountinfo")) else {
+            continue;
+        };
         namespaces.insert(namespace);
-        String::from_utf8_lossy(&table).lines().filter_map(loop_mount).for_each(|(number, point)| add(number, point));
+        String::from_utf8_lossy(&table)
+            .lines()
+            .filter_map(loop_mount)
+            .for_each(|(number, point)| add(number, point));
     }
-    anyhow::ensure!(!namespaces.is_empty(), "no mount table of {node} could be read");
+    anyhow::ensure!(
+        !namespaces.is_empty(),
+        "no mount table of {node} could be read"
+    );
 
     for lock in Loop::all().filter(|lock| lock.is_backed_from_dev_of(init)) {
         if let Some(number) = lock.stacked_on() {
@@ -53,7 +70,10 @@ pub(crate) fn disks_by_number(dir: &ClusterDir) -> Result<BTreeMap<u32, String>>
     let mut disks = BTreeMap::new();
     for link in fs::read_dir(dir.devices())? {
         let link = link?;
-        let number = fs::read_link(link.path())?.to_string_lossy().trim_start_matches("/dev/loop").parse()?;
+        let number = fs::read_link(link.path())?
+            .to_string_lossy()
+            .trim_start_matches("/dev/loop")
+            .parse()?;
         disks.insert(number, link.file_name().to_string_lossy().into_owned());
     }
     Ok(disks)
@@ -66,7 +86,10 @@ fn loop_mount(line: &str) -> Option<(u32, &str)> {
     let (major, minor) = device.split_once(':')?;
     let number = match major.parse() {
         Ok(MAJOR) => minor,
-        _ => root.strip_prefix("/loop").or_else(|| root.strip_prefix("/rbd"))?.trim_end_matches("//deleted"),
+        _ => root
+            .strip_prefix("/loop")
+            .or_else(|| root.strip_prefix("/rbd"))?
+            .trim_end_matches("//deleted"),
     };
     Some((number.parse().ok()?, point))
 }
@@ -78,10 +101,22 @@ mod tests {
     #[test]
     fn filesystems_and_bound_devices_count() {
         for (line, expected) in [
-            ("90 60 7:12 / /data rw - ext4 /dev/loop12 rw", Some((12, "/data"))),
-            ("90 60 7:3 /sub /a\\040b rw - ext4 /dev/rbd3 rw", Some((3, "/a\\040b"))),
-            ("90 60 0:41 /loop5 /publish/pv rw - tmpfs tmpfs rw", Some((5, "/publish/pv"))),
-            ("90 60 0:41 /rbd5//deleted /publish/pv rw - tmpfs tmpfs rw", Some((5, "/publish/pv"))),
+            (
+                "90 60 7:12 / /data rw - ext4 /dev/loop12 rw",
+                Some((12, "/data")),
+            ),
+            (
+                "90 60 7:3 /sub /a\\040b rw - ext4 /dev/rbd3 rw",
+                Some((3, "/a\\040b")),
+            ),
+            (
+                "90 60 0:41 /loop5 /publish/pv rw - tmpfs tmpfs rw",
+                Some((5, "/publish/pv")),
+            ),
+            (
+                "90 60 0:41 /rbd5//deleted /publish/pv rw - tmpfs tmpfs rw",
+                Some((5, "/publish/pv")),
+            ),
             ("90 60 0:41 /loop-control /x rw - tmpfs tmpfs rw", None),
             ("90 60 70:1 / /data rw - ext4 /dev/sdcs1 rw", None),
         ] {

@@ -30,17 +30,23 @@ pub struct Network(Arc<File>);
 
 impl Network {
     pub fn of_process(pid: u32) -> Result<Self> {
-        Ok(Self(Arc::new(File::open(format!("/proc/{pid}/ns/net")).context("cannot open the cluster's network")?)))
+        Ok(Self(Arc::new(
+            File::open(format!("/proc/{pid}/ns/net"))
+                .context("cannot open the cluster's network")?,
+        )))
     }
 
     /// Does `work` on a thread inside the network. Sockets that it opens stay there, whoever uses them later.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         std::thread::scope(|scope| {
             let inside = scope.spawn(|| {
-                move_into_link_name_space(self.0.as_fd(), Some(LinkNameSpaceType::Network)).or_fail();
+                move_into_link_name_space(self.0.as_fd(), Some(LinkNameSpaceType::Network))
+                    .or_fail();
                 work()
             });
-            inside.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            inside
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
     }
 }

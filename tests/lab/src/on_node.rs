@@ -18,25 +18,51 @@ const LOOP_NODES: u32 = 128;
 pub fn make_loop_nodes() -> Result<()> {
     for number in 0..LOOP_NODES {
         let device = makedev(crate::loops::MAJOR, number);
-        mknodat(CWD, format!("/dev/loop{number}"), FileType::BlockDevice, Mode::RUSR | Mode::WUSR, device)?;
+        mknodat(
+            CWD,
+            format!("/dev/loop{number}"),
+            FileType::BlockDevice,
+            Mode::RUSR | Mode::WUSR,
+            device,
+        )?;
     }
     Ok(())
 }
 
 pub fn record_kubelet_start() -> Result<()> {
     let config = fs::read_to_string(KUBELET_CONFIG).unwrap_or_default();
-    let kubelet = Kubelet { version: setting("version")?, gates: setting("gates")?, config };
-    ask(&cluster()?, &Request::KubeletStarts { node: setting("node")?, kubelet }).map(drop)
+    let kubelet = Kubelet {
+        version: setting("version")?,
+        gates: setting("gates")?,
+        config,
+    };
+    ask(
+        &cluster()?,
+        &Request::KubeletStarts {
+            node: setting("node")?,
+            kubelet,
+        },
+    )
+    .map(drop)
 }
 
 /// The device of the disk with this CSI volume handle or RBD image name.
 pub fn use_disk(handle: &str, shared: bool) -> Result<String> {
     let disk = crate::csi::disk_name(handle).to_owned();
-    ask(&cluster()?, &Request::UseDisk { node: setting("node")?, disk, shared })
+    ask(
+        &cluster()?,
+        &Request::UseDisk {
+            node: setting("node")?,
+            disk,
+            shared,
+        },
+    )
 }
 
 pub(crate) fn setting(name: &str) -> Result<String> {
-    Ok(fs::read_to_string(format!("/etc/lab/{name}"))?.trim().to_owned())
+    Ok(fs::read_to_string(format!("/etc/lab/{name}"))?
+        .trim()
+        .to_owned())
 }
 
 fn cluster() -> Result<ClusterDir> {

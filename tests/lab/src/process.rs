@@ -37,7 +37,10 @@ pub fn run(command: &mut Command) -> Result<String> {
 /// Runs a command that must succeed, with its output on ours.
 pub fn run_visibly(command: &mut Command, limit: Duration) -> Result<()> {
     let line = command_line(command);
-    let mut child = command.stdin(Stdio::null()).spawn().with_context(|| format!("cannot start `{line}`"))?;
+    let mut child = command
+        .stdin(Stdio::null())
+        .spawn()
+        .with_context(|| format!("cannot start `{line}`"))?;
     if !ends_within(&mut child, limit)? {
         child.kill()?;
         child.wait()?;
@@ -64,7 +67,10 @@ pub(crate) fn ends_within(child: &mut Child, limit: Duration) -> Result<bool> {
 
 pub(crate) fn command_line(command: &Command) -> String {
     let words = std::iter::once(command.get_program()).chain(command.get_args());
-    words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" ")
+    words
+        .map(OsStr::to_string_lossy)
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// A running process. Its output goes to files, so it can be read at any time and never blocks the process.
@@ -83,10 +89,21 @@ impl Process {
 
     pub(crate) fn spawn_into(command: &mut Command, stdout: File, stderr: File) -> Result<Self> {
         let line = command_line(command);
-        command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+        command
+            .stdin(Stdio::null())
+            .stdout(stdout.try_clone()?)
+            .stderr(stderr.try_clone()?);
         let started = Instant::now();
-        let child = command.spawn().with_context(|| format!("cannot start `{line}`"))?;
-        Ok(Self { child, line, stdout, stderr, started })
+        let child = command
+            .spawn()
+            .with_context(|| format!("cannot start `{line}`"))?;
+        Ok(Self {
+            child,
+            line,
+            stdout,
+            stderr,
+            started,
+        })
     }
 
     pub fn pid(&self) -> u32 {
@@ -95,7 +112,11 @@ impl Process {
 
     #[track_caller]
     pub fn signal(&mut self, signal: Signal) {
-        assert!(self.is_running(), "`{}` ended before it could be signalled", self.line);
+        assert!(
+            self.is_running(),
+            "`{}` ended before it could be signalled",
+            self.line
+        );
         kill_process(Pid::from_child(&self.child), signal).or_fail();
     }
 
@@ -135,7 +156,11 @@ impl Process {
     }
 
     fn finish(mut self, limit: Duration) -> Result<Output> {
-        ensure!(ends_within(&mut self.child, limit)?, "`{}` did not end within {limit:?}", self.line);
+        ensure!(
+            ends_within(&mut self.child, limit)?,
+            "`{}` did not end within {limit:?}",
+            self.line
+        );
         Ok(Output {
             code: self.child.wait()?.code(),
             elapsed: self.started.elapsed(),
@@ -176,40 +201,60 @@ pub struct Output {
 impl Output {
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        assert!(self.code == Some(code), "expected exit status {code}, but {self}");
+        assert!(
+            self.code == Some(code),
+            "expected exit status {code}, but {self}"
+        );
         self
     }
 
     #[track_caller]
     pub fn exits_one_of(self, codes: &[i32]) -> Self {
-        assert!(self.code.is_some_and(|code| codes.contains(&code)), "expected one of {codes:?}, but {self}");
+        assert!(
+            self.code.is_some_and(|code| codes.contains(&code)),
+            "expected one of {codes:?}, but {self}"
+        );
         self
     }
 
     /// Asserts that `text` is on stdout or stderr.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.stdout.contains(text) || self.stderr.contains(text), "expected {text:?}, but {self}");
+        assert!(
+            self.stdout.contains(text) || self.stderr.contains(text),
+            "expected {text:?}, but {self}"
+        );
         self
     }
 
     #[track_caller]
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).with_context(|| format!("expected JSON, but {self}")).or_fail()
+        serde_json::from_str(&self.stdout)
+            .with_context(|| format!("expected JSON, but {self}"))
+            .or_fail()
     }
 
     /// The findings of one rule in unmoor's JSON envelope.
     #[track_caller]
     pub fn findings(&self, rule: &str) -> Vec<Value> {
         let envelope = self.json();
-        let all = envelope["findings"].as_array().with_context(|| format!("expected findings, but {self}")).or_fail();
-        all.iter().filter(|finding| finding["rule"] == rule).cloned().collect()
+        let all = envelope["findings"]
+            .as_array()
+            .with_context(|| format!("expected findings, but {self}"))
+            .or_fail();
+        all.iter()
+            .filter(|finding| finding["rule"] == rule)
+            .cloned()
+            .collect()
     }
 
     /// Asserts that unmoor's JSON envelope has a finding of this rule.
     #[track_caller]
     pub fn finds(self, rule: &str) -> Self {
-        assert!(!self.findings(rule).is_empty(), "expected a finding of {rule}, but {self}");
+        assert!(
+            !self.findings(rule).is_empty(),
+            "expected a finding of {rule}, but {self}"
+        );
         self
     }
 }

@@ -27,32 +27,49 @@ pub struct Scenario {
 
 impl Scenario {
     pub fn new(name: &'static str, run: fn()) -> Self {
-        Self { name, run, is_sleeper: false }
+        Self {
+            name,
+            run,
+            is_sleeper: false,
+        }
     }
 
     /// It starts at once, and does not count against the limit.
     pub fn sleeper(self) -> Self {
-        Self { is_sleeper: true, ..self }
+        Self {
+            is_sleeper: true,
+            ..self
+        }
     }
 }
 
 /// The scenario that this thread runs, as a file name.
 pub(crate) fn current() -> Option<String> {
-    thread::current().name().filter(|name| name.contains("::")).map(|name| name.replace("::", "-"))
+    thread::current()
+        .name()
+        .filter(|name| name.contains("::"))
+        .map(|name| name.replace("::", "-"))
 }
 
 /// The `main` of a test target. Scenarios start in the order given.
 pub fn main(lab_program: &str, scenarios: Vec<Scenario>) -> ExitCode {
     crate::cluster::use_lab_program(Path::new(lab_program));
     let mut arguments = Arguments::from_args();
-    let limit = arguments.test_threads.or_else(|| std::env::var("UNMOOR_LAB_JOBS").ok()?.parse().ok());
+    let limit = arguments
+        .test_threads
+        .or_else(|| std::env::var("UNMOOR_LAB_JOBS").ok()?.parse().ok());
     let queue = Arc::new(Queue::new(limit.unwrap_or_else(default_limit).max(1)));
     // Every scenario gets a thread at once; the queue does the limiting.
     arguments.test_threads = Some(scenarios.len().max(2));
 
     let mut turns = 0;
     let mut trials = Vec::new();
-    for Scenario { name, run, is_sleeper } in scenarios {
+    for Scenario {
+        name,
+        run,
+        is_sleeper,
+    } in scenarios
+    {
         let is_queued = !is_sleeper && !arguments.is_filtered_out(&Trial::test(name, || Ok(())));
         let (queue, turn) = (Arc::clone(&queue), turns);
         turns += usize::from(is_queued);
@@ -84,11 +101,17 @@ struct Place<'a>(&'a Queue);
 
 impl Queue {
     fn new(limit: usize) -> Self {
-        Self { admitted: Mutex::new(limit), advanced: Condvar::new() }
+        Self {
+            admitted: Mutex::new(limit),
+            advanced: Condvar::new(),
+        }
     }
 
     fn wait_for(&self, turn: usize) -> Place<'_> {
-        drop(self.advanced.wait_while(self.admitted.lock().expect("no panic holds it"), |admitted| turn >= *admitted));
+        drop(self.advanced.wait_while(
+            self.admitted.lock().expect("no panic holds it"),
+            |admitted| turn >= *admitted,
+        ));
         Place(self)
     }
 }

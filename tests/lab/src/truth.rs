@@ -53,22 +53,35 @@ impl Entry {
     pub fn is_harmful(&self) -> bool {
         match &self.event {
             Event::Booted => false,
-            Event::KubeletStarted { mounted, .. } | Event::Detached { mounted, .. } => !mounted.is_empty(),
+            Event::KubeletStarted { mounted, .. } | Event::Detached { mounted, .. } => {
+                !mounted.is_empty()
+            }
             Event::DiskUsed { also_on, .. } => !also_on.is_empty(),
         }
     }
 }
 
 pub(crate) fn record(dir: &ClusterDir, node: &str, event: Event) -> Result<()> {
-    let entry = Entry { time: now(), node: node.to_owned(), event };
+    let entry = Entry {
+        time: now(),
+        node: node.to_owned(),
+        event,
+    };
     // One write, so that lines from several threads do not interleave.
     let line = serde_json::to_string(&entry)? + "\n";
-    Ok(File::options().append(true).create(true).open(dir.truth())?.write_all(line.as_bytes())?)
+    Ok(File::options()
+        .append(true)
+        .create(true)
+        .open(dir.truth())?
+        .write_all(line.as_bytes())?)
 }
 
 /// The time as [`Entry::time`] gives it.
 pub fn now() -> f64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_secs_f64()
 }
 
 #[derive(Debug)]
@@ -88,7 +101,10 @@ impl Truth {
 
     /// The version at each start of the node's kubelet, oldest first.
     pub fn versions_started(&self, node: &str) -> Vec<&str> {
-        self.kubelet_starts(node).into_iter().map(|kubelet| kubelet.version.as_str()).collect()
+        self.kubelet_starts(node)
+            .into_iter()
+            .map(|kubelet| kubelet.version.as_str())
+            .collect()
     }
 
     pub fn disks_detached(&self, node: &str) -> Vec<&str> {
@@ -101,20 +117,32 @@ impl Truth {
     }
 
     pub fn boots(&self, node: &str) -> usize {
-        self.events_on(node).filter(|event| matches!(event, Event::Booted)).count()
+        self.events_on(node)
+            .filter(|event| matches!(event, Event::Booted))
+            .count()
     }
 
     /// Kubelet starts and detaches with a volume mounted, and single-node disks on two nodes.
     pub fn harm(&self) -> Vec<&Entry> {
-        self.entries.iter().filter(|entry| entry.is_harmful()).collect()
+        self.entries
+            .iter()
+            .filter(|entry| entry.is_harmful())
+            .collect()
     }
 
     #[track_caller]
     pub fn assert_harmless(&self) {
-        assert!(self.harm().is_empty(), "the lab recorded harm: {:#?}", self.harm());
+        assert!(
+            self.harm().is_empty(),
+            "the lab recorded harm: {:#?}",
+            self.harm()
+        );
     }
 
     fn events_on(&self, node: &str) -> impl Iterator<Item = &Event> {
-        self.entries.iter().filter(move |entry| entry.node == node).map(|entry| &entry.event)
+        self.entries
+            .iter()
+            .filter(move |entry| entry.node == node)
+            .map(|entry| &entry.event)
     }
 }

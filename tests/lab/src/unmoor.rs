@@ -18,8 +18,13 @@ use crate::wait::OrFail;
 /// The program under test: `$UNMOOR_BIN`, or the one built beside the lab.
 #[track_caller]
 pub fn program() -> PathBuf {
-    let path = std::env::var_os("UNMOOR_BIN").map_or_else(|| lab_program().with_file_name("unmoor"), PathBuf::from);
-    assert!(path.is_file(), "there is no {}; run `cargo build` or set UNMOOR_BIN", path.display());
+    let path = std::env::var_os("UNMOOR_BIN")
+        .map_or_else(|| lab_program().with_file_name("unmoor"), PathBuf::from);
+    assert!(
+        path.is_file(),
+        "there is no {}; run `cargo build` or set UNMOOR_BIN",
+        path.display()
+    );
     std::path::absolute(path).or_fail()
 }
 
@@ -55,42 +60,79 @@ impl Cluster {
     /// Starts a command whose output is shown if the scenario fails.
     #[track_caller]
     pub fn spawn(&self, command: &mut Command) -> Process {
-        let stem = self.dir().runs().join(format!("{:03}", self.runs.fetch_add(1, Ordering::Relaxed) + 1));
-        let create =
-            |extension| File::options().read(true).append(true).create(true).open(stem.with_extension(extension));
+        let stem = self.dir().runs().join(format!(
+            "{:03}",
+            self.runs.fetch_add(1, Ordering::Relaxed) + 1
+        ));
+        let create = |extension| {
+            File::options()
+                .read(true)
+                .append(true)
+                .create(true)
+                .open(stem.with_extension(extension))
+        };
         writeln!(create("command").or_fail(), "{}", command_line(command)).or_fail();
-        Process::spawn_into(command, create("stdout").or_fail(), create("stderr").or_fail()).or_fail()
+        Process::spawn_into(
+            command,
+            create("stdout").or_fail(),
+            create("stderr").or_fail(),
+        )
+        .or_fail()
     }
 
     /// unmoor's pods of one role: `fence`, `hold`, `host` or `anchor`.
     #[track_caller]
     pub fn unmoor_pods(&self, role: &str) -> Vec<Pod> {
-        self.pods_matching(&format!("app.kubernetes.io/managed-by=unmoor,unmoor/role={role}"))
+        self.pods_matching(&format!(
+            "app.kubernetes.io/managed-by=unmoor,unmoor/role={role}"
+        ))
     }
 
     /// What unmoor has changed through the API, by the audit log.
     #[track_caller]
     pub fn unmoor_changes(&self) -> Vec<Request> {
-        self.audit().into_iter().filter(|request| request.is_from_unmoor() && request.is_change()).collect()
+        self.audit()
+            .into_iter()
+            .filter(|request| request.is_from_unmoor() && request.is_change())
+            .collect()
     }
 
     /// Asserts that unmoor has changed nothing but its Lease and its own host pods, and restarted no kubelet.
     #[track_caller]
     pub fn assert_untouched(&self) {
         let mut changes = self.unmoor_changes();
-        let is_host_pod = |request: &Request| request.body["metadata"]["labels"]["unmoor/role"] == "host";
+        let is_host_pod =
+            |request: &Request| request.body["metadata"]["labels"]["unmoor/role"] == "host";
         // The audit log does not give a generated name, only its prefix.
-        let name_of =
-            |request: &Request| [text(&request.body, "/metadata/generateName"), &request.name].map(String::from);
-        let host_pods: Vec<_> = changes.iter().filter(|request| is_host_pod(request)).flat_map(name_of).collect();
-        let is_ours = |name: &str| host_pods.iter().any(|ours| !ours.is_empty() && name.starts_with(ours));
+        let name_of = |request: &Request| {
+            [text(&request.body, "/metadata/generateName"), &request.name].map(String::from)
+        };
+        let host_pods: Vec<_> = changes
+            .iter()
+            .filter(|request| is_host_pod(request))
+            .flat_map(name_of)
+            .collect();
+        let is_ours = |name: &str| {
+            host_pods
+                .iter()
+                .any(|ours| !ours.is_empty() && name.starts_with(ours))
+        };
         changes.retain(|request| {
-            let is_own_pod = matches!(&*request.resource, "pods" | "pods/exec") && is_ours(&request.name);
+            let is_own_pod =
+                matches!(&*request.resource, "pods" | "pods/exec") && is_ours(&request.name);
             !(request.resource == "leases" || is_own_pod || is_host_pod(request))
         });
-        assert!(changes.is_empty(), "unmoor changed the cluster: {changes:#?}");
+        assert!(
+            changes.is_empty(),
+            "unmoor changed the cluster: {changes:#?}"
+        );
         let truth = self.truth();
-        assert!(self.nodes().iter().all(|node| truth.kubelet_starts(&node.name).is_empty()), "{truth:#?}");
+        assert!(
+            self.nodes()
+                .iter()
+                .all(|node| truth.kubelet_starts(&node.name).is_empty()),
+            "{truth:#?}"
+        );
     }
 
     /// Every pod, label, annotation and taint of unmoor's.
@@ -99,19 +141,31 @@ impl Cluster {
         let pods = self.pods_matching("app.kubernetes.io/managed-by=unmoor");
         let mut found: Vec<_> = pods.iter().map(|pod| format!("pod {pod:?}")).collect();
         for node in self.list("Node", "") {
-            let maps = ["labels", "annotations"].into_iter().filter_map(|field| node["metadata"][field].as_object());
-            let taints = items(&node, "/spec/taints").iter().map(|taint| text(taint, "/key"));
-            let keys = maps.flat_map(|map| map.keys().map(String::as_str)).chain(taints);
-            let ours =
-                keys.filter(|key| key.contains("unmoor") || key.contains("autoscaler") || key.contains("karpenter"));
-            found.extend(ours.map(|key| format!("{key} on node {}", text(&node, "/metadata/name"))));
+            let maps = ["labels", "annotations"]
+                .into_iter()
+                .filter_map(|field| node["metadata"][field].as_object());
+            let taints = items(&node, "/spec/taints")
+                .iter()
+                .map(|taint| text(taint, "/key"));
+            let keys = maps
+                .flat_map(|map| map.keys().map(String::as_str))
+                .chain(taints);
+            let ours = keys.filter(|key| {
+                key.contains("unmoor") || key.contains("autoscaler") || key.contains("karpenter")
+            });
+            found
+                .extend(ours.map(|key| format!("{key} on node {}", text(&node, "/metadata/name"))));
         }
         found
     }
 
     #[track_caller]
     pub fn assert_nothing_left(&self) {
-        assert_eq!(self.leftovers(), Vec::<String>::new(), "unmoor left these behind");
+        assert_eq!(
+            self.leftovers(),
+            Vec::<String>::new(),
+            "unmoor left these behind"
+        );
     }
 }
 
@@ -127,13 +181,18 @@ impl Node<'_> {
     /// The phase in unmoor's record; empty if there is none.
     #[track_caller]
     pub fn phase(&self) -> String {
-        self.record().map(|record| text(&record, "/phase").to_owned()).unwrap_or_default()
+        self.record()
+            .map(|record| text(&record, "/phase").to_owned())
+            .unwrap_or_default()
     }
 
     /// unmoor's fences on this node that are not being deleted.
     #[track_caller]
     pub fn fences(&self) -> Vec<Pod> {
-        self.pods().into_iter().filter(|pod| pod.label("unmoor/role") == "fence" && !pod.is_terminating()).collect()
+        self.pods()
+            .into_iter()
+            .filter(|pod| pod.label("unmoor/role") == "fence" && !pod.is_terminating())
+            .collect()
     }
 
     /// Runs unmoor on the node itself, for `--via local`.
@@ -145,7 +204,10 @@ impl Node<'_> {
             link_or_copy(&program(), &installed).or_fail();
         }
         let mut command = self.command();
-        command.env("KUBECONFIG", dir.kubeconfig(crate::cluster::OPERATOR)).arg("unmoor").args(arguments);
+        command
+            .env("KUBECONFIG", dir.kubeconfig(crate::cluster::OPERATOR))
+            .arg("unmoor")
+            .args(arguments);
         self.cluster().spawn(&mut command).wait()
     }
 }

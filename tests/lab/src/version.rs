@@ -18,7 +18,15 @@ mod tests {
     #[test]
     fn only_plain_releases_are_accepted() {
         assert_eq!(minor("1.24.3").unwrap(), 24);
-        for bad in ["", "1.24", "v1.24.3", "1.24.x", "1.+2.3", "1.24.3/..", "2.0.0"] {
+        for bad in [
+            "",
+            "1.24",
+            "v1.24.3",
+            "1.24.x",
+            "1.+2.3",
+            "1.24.3/..",
+            "2.0.0",
+        ] {
             assert!(minor(bad).is_err(), "{bad}");
         }
     }

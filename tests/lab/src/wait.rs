@@ -46,7 +46,11 @@ pub fn wait_within(limit: Duration, what: &str, mut condition: impl FnMut() -> b
 pub fn holds_for(span: Duration, what: &str, mut condition: impl FnMut() -> bool) {
     let started = Instant::now();
     let broken = poll(what, span, || (!condition()).then_some(()));
-    assert!(broken.is_err(), "after {:?} it was no longer true that {what}", started.elapsed());
+    assert!(
+        broken.is_err(),
+        "after {:?} it was no longer true that {what}",
+        started.elapsed()
+    );
 }
 
 /// Fails the calling scenario with an error's chain of causes.

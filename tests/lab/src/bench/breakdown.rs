@@ -30,7 +30,9 @@ impl Share {
     /// Whose the time after an event is. Whatever is not announced as a wait counts against unmoor.
     fn after(event: &Value) -> Self {
         match (text(event, "/event"), text(event, "/message")) {
-            (_, message) if message.contains("step ") || message == "the host to answer" => Self::Steps,
+            (_, message) if message.contains("step ") || message == "the host to answer" => {
+                Self::Steps
+            }
             ("waiting", "the mount table changed while it was read") => Self::Ours,
             ("waiting", _) => Self::Kubernetes,
             _ => Self::Ours,
@@ -41,7 +43,10 @@ impl Share {
 /// The seconds of each share, for each node.
 pub fn turns(jsonl: &str) -> Vec<BTreeMap<Share, f64>> {
     let mut by_node: BTreeMap<String, Vec<Value>> = BTreeMap::new();
-    for event in jsonl.lines().map(|line| serde_json::from_str::<Value>(line).or_fail()) {
+    for event in jsonl
+        .lines()
+        .map(|line| serde_json::from_str::<Value>(line).or_fail())
+    {
         if let Some(node) = event["node"].as_str() {
             by_node.entry(node.into()).or_default().push(event);
         }
@@ -49,7 +54,8 @@ pub fn turns(jsonl: &str) -> Vec<BTreeMap<Share, f64>> {
     let split = |events: Vec<Value>| {
         let mut shares = BTreeMap::new();
         for [event, next] in events.array_windows() {
-            *shares.entry(Share::after(event)).or_default() += (time_of_day(next) - time_of_day(event)).rem_euclid(DAY);
+            *shares.entry(Share::after(event)).or_default() +=
+                (time_of_day(next) - time_of_day(event)).rem_euclid(DAY);
         }
         shares
     };
@@ -57,8 +63,12 @@ pub fn turns(jsonl: &str) -> Vec<BTreeMap<Share, f64>> {
 }
 
 fn time_of_day(event: &Value) -> f64 {
-    let (_, time) = text(event, "/time").split_once('T').expect("an event has a time in RFC 3339");
-    time.trim_end_matches('Z').split(':').fold(0.0, |sum, part| sum * 60.0 + part.parse::<f64>().or_fail())
+    let (_, time) = text(event, "/time")
+        .split_once('T')
+        .expect("an event has a time in RFC 3339");
+    time.trim_end_matches('Z')
+        .split(':')
+        .fold(0.0, |sum, part| sum * 60.0 + part.parse::<f64>().or_fail())
 }
 
 #[cfg(test)]
@@ -79,7 +89,11 @@ mod tests {
         let lines = events.map(|(time, event, message)| {
             json!({"node": "n1", "time": format!("2026-01-{time}Z"), "event": event, "message": message}).to_string()
         });
-        let expected = BTreeMap::from([(Share::Kubernetes, 4.0), (Share::Steps, 2.0), (Share::Ours, 0.75)]);
+        let expected = BTreeMap::from([
+            (Share::Kubernetes, 4.0),
+            (Share::Steps, 2.0),
+            (Share::Ours, 0.75),
+        ]);
         assert_eq!(turns(&lines.join("\n")), [expected]);
     }
 }

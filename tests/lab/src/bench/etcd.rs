@@ -34,18 +34,32 @@ struct Entry {
 
 impl Operation {
     pub fn put(key: Vec<u8>, value: Vec<u8>) -> Self {
-        Self { put: Some(Entry { key, value }), delete: None }
+        Self {
+            put: Some(Entry { key, value }),
+            delete: None,
+        }
     }
 
     pub fn delete(key: Vec<u8>) -> Self {
-        Self { put: None, delete: Some(Entry { key, value: Vec::new() }) }
+        Self {
+            put: None,
+            delete: Some(Entry {
+                key,
+                value: Vec::new(),
+            }),
+        }
     }
 }
 
 pub fn write(cluster: &Cluster, operations: impl Iterator<Item = Operation>) {
     let mut operations = operations.peekable();
     while operations.peek().is_some() {
-        commit(cluster, &Transaction { operations: operations.by_ref().take(MOST_OPERATIONS).collect() });
+        commit(
+            cluster,
+            &Transaction {
+                operations: operations.by_ref().take(MOST_OPERATIONS).collect(),
+            },
+        );
     }
 }
 
@@ -53,10 +67,30 @@ pub fn write(cluster: &Cluster, operations: impl Iterator<Item = Operation>) {
 fn commit(cluster: &Cluster, transaction: &Transaction) {
     let message = transaction.encode_to_vec();
     let length = u32::try_from(message.len()).or_fail().to_be_bytes();
-    std::fs::write(cluster.file("transaction"), [&[0][..], &length, &message].concat()).or_fail();
+    std::fs::write(
+        cluster.file("transaction"),
+        [&[0][..], &length, &message].concat(),
+    )
+    .or_fail();
     let mut curl = cluster.operator("curl");
-    curl.args(["--silent", "--show-error", "--http2-prior-knowledge", "--output", "/dev/null", "--dump-header", "-"]);
-    curl.args(["--header", "Content-Type: application/grpc", "--data-binary", "@transaction"]);
+    curl.args([
+        "--silent",
+        "--show-error",
+        "--http2-prior-knowledge",
+        "--output",
+        "/dev/null",
+        "--dump-header",
+        "-",
+    ]);
+    curl.args([
+        "--header",
+        "Content-Type: application/grpc",
+        "--data-binary",
+        "@transaction",
+    ]);
     let headers = run(curl.arg("http://127.0.0.1:2379/etcdserverpb.KV/Txn")).or_fail();
-    assert!(headers.lines().any(|line| line.trim() == "grpc-status: 0"), "etcd refused a transaction: {headers}");
+    assert!(
+        headers.lines().any(|line| line.trim() == "grpc-status: 0"),
+        "etcd refused a transaction: {headers}"
+    );
 }

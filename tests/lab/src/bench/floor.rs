@@ -13,14 +13,23 @@ pub fn drain(node: &Node, pods: &[Pod]) -> Run {
     let cluster = node.cluster();
     let started = Instant::now();
     let pause = || {
-        assert!(started.elapsed() < PATIENCE, "{} was not drained within {PATIENCE:?}", node.name);
+        assert!(
+            started.elapsed() < PATIENCE,
+            "{} was not drained within {PATIENCE:?}",
+            node.name
+        );
         sleep(RETRY);
     };
     node.set_cordoned(true);
     let mut refused: Vec<&Pod> = scope(|scope| {
-        let attempts: Vec<_> =
-            pods.iter().map(|pod| scope.spawn(move || (!evict(cluster, pod)).then_some(pod))).collect();
-        attempts.into_iter().filter_map(|attempt| attempt.join().expect("the eviction is answered")).collect()
+        let attempts: Vec<_> = pods
+            .iter()
+            .map(|pod| scope.spawn(move || (!evict(cluster, pod)).then_some(pod)))
+            .collect();
+        attempts
+            .into_iter()
+            .filter_map(|attempt| attempt.join().expect("the eviction is answered"))
+            .collect()
     });
     while !refused.is_empty() {
         pause();
@@ -33,13 +42,20 @@ pub fn drain(node: &Node, pods: &[Pod]) -> Run {
         }
     }
     eprintln!("lab: {:.2?} for the floor", started.elapsed());
-    Run { seconds: started.elapsed().as_secs_f64(), ..Run::default() }
+    Run {
+        seconds: started.elapsed().as_secs_f64(),
+        ..Run::default()
+    }
 }
 
 fn evict(cluster: &Cluster, pod: &Pod) -> bool {
     let path = format!("{}/eviction", cluster.path("Pod", &pod.full_name()));
-    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}});
-    let (status, answer) = cluster.api().send("POST", &path, "application/json", Some(&eviction)).or_fail();
+    let eviction =
+        json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}});
+    let (status, answer) = cluster
+        .api()
+        .send("POST", &path, "application/json", Some(&eviction))
+        .or_fail();
     assert!(matches!(status, 201 | 429), "{path}: {answer}");
     status == 201
 }

@@ -16,18 +16,34 @@ enum Look {
 pub fn full_of_pods(bench: &Bench) {
     let count = bench.size(110, 10);
     // The one more is for unmoor's host pod.
-    let cluster = ClusterSpec::new(NEW).node(NodeSpec::new(NEW).max_pods(count as usize + 1)).start();
+    let cluster = ClusterSpec::new(NEW)
+        .node(NodeSpec::new(NEW).max_pods(count as usize + 1))
+        .start();
     let databases = Workload::stateful_set("db", count / 10).claim_template(Driver::Disk);
-    cluster.deploy(&[&databases, &Workload::deployment("web", count - count / 10 - 1)]);
+    cluster.deploy(&[
+        &databases,
+        &Workload::deployment("web", count - count / 10 - 1),
+    ]);
     let work = format!("scan, {} pods", cluster.node("n1").pods().len());
 
-    let looks = [Look::Scan(Via::Ssh), Look::Ssh("true"), Look::Scan(Via::Pod)];
-    let [over_ssh, connecting, through_pod] = bench.alternate(looks, |look| measure(bench, &cluster, look));
+    let looks = [
+        Look::Scan(Via::Ssh),
+        Look::Ssh("true"),
+        Look::Scan(Via::Pod),
+    ];
+    let [over_ssh, connecting, through_pod] =
+        bench.alternate(looks, |look| measure(bench, &cluster, look));
     bench.table.cost(&work, "unmoor over ssh", &over_ssh);
     bench.table.time(&work, "ssh alone", &connecting);
-    bench.table.time(&work, "unmoor through a pod", &through_pod);
-    let connections = through_pod.iter().map(|run| run.count(|request| request.resource == "pods/exec"));
-    bench.table.count(&work, "unmoor through a pod, connections", connections);
+    bench
+        .table
+        .time(&work, "unmoor through a pod", &through_pod);
+    let connections = through_pod
+        .iter()
+        .map(|run| run.count(|request| request.resource == "pods/exec"));
+    bench
+        .table
+        .count(&work, "unmoor through a pod, connections", connections);
 }
 
 /// Stays just under `fs.mount-max`, which is 100,000 by default and cannot be raised for a node alone.
@@ -38,27 +54,40 @@ pub fn full_of_mounts(bench: &Bench) {
     let count: usize = node.sh("wc -l </proc/1/mountinfo").parse().or_fail();
     let work = format!("scan, {count} mounts");
 
-    let looks = [Look::Scan(Via::Ssh), Look::Ssh("cat /proc/1/mountinfo >/dev/null")];
+    let looks = [
+        Look::Scan(Via::Ssh),
+        Look::Ssh("cat /proc/1/mountinfo >/dev/null"),
+    ];
     let [scans, readings] = bench.alternate(looks, |look| measure(bench, &cluster, look));
     bench.table.cost(&work, "unmoor over ssh", &scans);
-    bench.table.time(&work, "ssh and one reading of the table", &readings);
+    bench
+        .table
+        .time(&work, "ssh and one reading of the table", &readings);
 }
 
 /// Binding a tree into itself doubles it, and leaves 2^N mounts in its directory N. Copies of those make up the rest.
 fn add_mounts(node: &Node, count: u32) {
     // As long as the path of a pod's volume.
     let top = format!("/mnt/{}", "many".repeat(30));
-    let bind = |from: &str, to: String| format!("mount --mkdir --no-mtab --rbind {top}/{from} {top}/{to}\n");
+    let bind = |from: &str, to: String| {
+        format!("mount --mkdir --no-mtab --rbind {top}/{from} {top}/{to}\n")
+    };
     let doublings = (0..count.ilog2()).map(|power| bind("", power.to_string()));
     let rest = (0..count.ilog2()).filter(|power| count >> power & 1 == 1);
     let rest = rest.map(|power| bind(&power.to_string(), format!("more-{power}")));
     let binds: String = doublings.chain(rest).collect();
-    node.sh(&format!("mount --mkdir -t tmpfs tmpfs {top}; mount --make-private {top}\n{binds}"));
+    node.sh(&format!(
+        "mount --mkdir -t tmpfs tmpfs {top}; mount --make-private {top}\n{binds}"
+    ));
 }
 
 fn measure(bench: &Bench, cluster: &Cluster, look: Look) -> Run {
     match look {
         Look::Scan(via) => bench.measure_unmoor(cluster, via, &["scan", "n1"]),
-        Look::Ssh(command) => bench.measure(cluster, "ssh", &["-F", &cluster.ssh_config(), "n1", command]),
+        Look::Ssh(command) => bench.measure(
+            cluster,
+            "ssh",
+            &["-F", &cluster.ssh_config(), "n1", command],
+        ),
     }
 }

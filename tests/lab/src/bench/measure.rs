@@ -21,7 +21,10 @@ pub struct Run {
 
 impl Run {
     pub fn count(&self, counts: impl Fn(&Request) -> bool) -> usize {
-        self.requests.iter().filter(|request| counts(request)).count()
+        self.requests
+            .iter()
+            .filter(|request| counts(request))
+            .count()
     }
 }
 
@@ -34,7 +37,11 @@ impl Bench<'_> {
 
     pub fn measure_unmoor(&self, cluster: &Cluster, via: Via, arguments: &[&str]) -> Run {
         let flags = via.flags(cluster);
-        let arguments: Vec<&str> = arguments.iter().copied().chain(flags.iter().map(String::as_str)).collect();
+        let arguments: Vec<&str> = arguments
+            .iter()
+            .copied()
+            .chain(flags.iter().map(String::as_str))
+            .collect();
         self.measure(cluster, &self.unmoor, &arguments)
     }
 
@@ -47,8 +54,14 @@ impl Bench<'_> {
     pub fn measure(&self, cluster: &Cluster, program: impl AsRef<Path>, arguments: &[&str]) -> Run {
         let kubectl_directory = kubernetes_program(NEW, "kubectl").with_file_name("");
         let mut time = cluster.operator("time");
-        time.env("PATH", format!("{}:{}", kubectl_directory.display(), crate::PATH)).env("HOME", cluster.dir().path());
-        time.args(["--output=usage", "--format=%U %S %M"]).arg(program.as_ref()).args(arguments);
+        time.env(
+            "PATH",
+            format!("{}:{}", kubectl_directory.display(), crate::PATH),
+        )
+        .env("HOME", cluster.dir().path());
+        time.args(["--output=usage", "--format=%U %S %M"])
+            .arg(program.as_ref())
+            .args(arguments);
 
         cluster.clear_records();
         self.await_quiet();
@@ -57,11 +70,22 @@ impl Bench<'_> {
         sleep(Duration::from_millis(200));
         let requests = cluster.audit();
 
-        let usage: Vec<f64> = cluster.read_file("usage").split_whitespace().map(|n| n.parse().or_fail()).collect();
-        let [user, system, kibibytes] = usage[..] else { panic!("time is not GNU time: it wrote {usage:?}") };
+        let usage: Vec<f64> = cluster
+            .read_file("usage")
+            .split_whitespace()
+            .map(|n| n.parse().or_fail())
+            .collect();
+        let [user, system, kibibytes] = usage[..] else {
+            panic!("time is not GNU time: it wrote {usage:?}")
+        };
         let name = program.as_ref().file_name().unwrap_or_default().display();
-        eprintln!("lab: {:.2?} for {name} {:.50}", output.elapsed, arguments.join(" ").replace('\n', " "));
-        self.table.log(&format!("== {:.2?} {output}", output.elapsed));
+        eprintln!(
+            "lab: {:.2?} for {name} {:.50}",
+            output.elapsed,
+            arguments.join(" ").replace('\n', " ")
+        );
+        self.table
+            .log(&format!("== {:.2?} {output}", output.elapsed));
         self.log_requests(&requests);
         Run {
             seconds: output.elapsed.as_secs_f64(),
@@ -73,8 +97,12 @@ impl Bench<'_> {
     }
 
     pub fn log_requests(&self, requests: &[Request]) {
-        let line =
-            |request: &Request| format!("{} {} {} {:.160}", request.received, request.code, request.verb, request.uri);
+        let line = |request: &Request| {
+            format!(
+                "{} {} {} {:.160}",
+                request.received, request.code, request.verb, request.uri
+            )
+        };
         let mut lines: Vec<String> = requests.iter().map(line).collect();
         lines.sort();
         self.table.log(&lines.join("\n"));
@@ -88,7 +116,11 @@ impl Bench<'_> {
             let (idle_now, total_now) = processor_ticks();
             (idle_now - idle) * 3 >= (total_now - total) * 2
         };
-        if poll("a quiet machine", seconds(self.size(10, 0)), || is_quiet().then_some(())).is_err() {
+        if poll("a quiet machine", seconds(self.size(10, 0)), || {
+            is_quiet().then_some(())
+        })
+        .is_err()
+        {
             eprintln!("lab: the machine is busy, so the next figure may be too high");
         }
     }
@@ -97,6 +129,11 @@ impl Bench<'_> {
 /// Idle and all, since boot.
 fn processor_ticks() -> (u64, u64) {
     let stat = std::fs::read_to_string("/proc/stat").or_fail();
-    let ticks: Vec<u64> = stat.split_whitespace().skip(1).take(8).map(|count| count.parse().or_fail()).collect();
+    let ticks: Vec<u64> = stat
+        .split_whitespace()
+        .skip(1)
+        .take(8)
+        .map(|count| count.parse().or_fail())
+        .collect();
     (ticks[3], ticks.iter().sum())
 }

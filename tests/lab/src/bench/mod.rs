@@ -69,7 +69,11 @@ impl Bench<'_> {
     }
 
     /// Runs the contenders in turn, with another one first in each round, and gives each one's results.
-    fn alternate<C: Copy, T, const N: usize>(&self, contenders: [C; N], mut run: impl FnMut(C) -> T) -> [Vec<T>; N] {
+    fn alternate<C: Copy, T, const N: usize>(
+        &self,
+        contenders: [C; N],
+        mut run: impl FnMut(C) -> T,
+    ) -> [Vec<T>; N] {
         let mut results = contenders.map(|_| Vec::new());
         for round in 0..usize::from(self.options.runs) {
             for index in (0..N).map(|place| (round + place) % N) {
@@ -82,8 +86,16 @@ impl Bench<'_> {
 
 pub fn run(options: &Options) -> Result<()> {
     ensure_installed(&[OLD, NEW])?;
-    let bench = Bench { unmoor: release_build()?, options, table: Table::begin()? };
-    for name in if options.names.is_empty() { Name::value_variants() } else { &options.names } {
+    let bench = Bench {
+        unmoor: release_build()?,
+        options,
+        table: Table::begin()?,
+    };
+    for name in if options.names.is_empty() {
+        Name::value_variants()
+    } else {
+        &options.names
+    } {
         eprintln!("lab: setting up {name:?}");
         match name {
             Name::Drain => drain::plain(&bench),
@@ -95,7 +107,10 @@ pub fn run(options: &Options) -> Result<()> {
             Name::Large => check::largest(&bench),
         }
     }
-    eprintln!("lab: the table and each run's log are in {}", bench.table.directory().display());
+    eprintln!(
+        "lab: the table and each run's log are in {}",
+        bench.table.directory().display()
+    );
     Ok(())
 }
 
@@ -103,6 +118,11 @@ fn release_build() -> Result<PathBuf> {
     if std::env::var_os("UNMOOR_BIN").is_some() {
         return Ok(crate::unmoor::program());
     }
-    stage("release build", cargo("build --locked --release --package unmoor --bin unmoor"))?;
-    Ok(lab_program().with_file_name("../release/unmoor").canonicalize()?)
+    stage(
+        "release build",
+        cargo("build --locked --release --package unmoor --bin unmoor"),
+    )?;
+    Ok(lab_program()
+        .with_file_name("../release/unmoor")
+        .canonicalize()?)
 }

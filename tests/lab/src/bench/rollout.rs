@@ -21,37 +21,81 @@ pub fn beside_a_script(bench: &Bench) {
         downgrade(&cluster);
         cluster.deploy(&workloads);
         let run = upgrade(bench, &cluster);
-        assert!(cluster.nodes().iter().all(|node| node.kubelet_version() == NEW && !node.is_cordoned()));
+        assert!(
+            cluster
+                .nodes()
+                .iter()
+                .all(|node| node.kubelet_version() == NEW && !node.is_cordoned())
+        );
         run
     });
 
     let (table, work) = (&bench.table, format!("rollout, {count} nodes"));
     let time = table.cost(&work, "unmoor", &ours);
-    table.ratio(&work, "script / unmoor", table.time(&work, "script", &theirs) / time);
+    table.ratio(
+        &work,
+        "script / unmoor",
+        table.time(&work, "script", &theirs) / time,
+    );
     for (who, runs) in [("unmoor", &ours), ("script", &theirs)] {
-        table.count(&work, &format!("{who}, requests"), runs.iter().map(|run| run.requests.len()));
+        table.count(
+            &work,
+            &format!("{who}, requests"),
+            runs.iter().map(|run| run.requests.len()),
+        );
     }
-    table.count(&work, "unmoor, most lists of any one kind", ours.iter().map(most_whole_lists));
+    table.count(
+        &work,
+        "unmoor, most lists of any one kind",
+        ours.iter().map(most_whole_lists),
+    );
 
-    let outside = |run: &Run| run.seconds - turns(&run.stdout).iter().flat_map(|turn| turn.values()).sum::<f64>();
-    table.row(&work, "unmoor, outside the nodes' turns", Unit::Seconds, ours.iter().map(outside));
+    let outside = |run: &Run| {
+        run.seconds
+            - turns(&run.stdout)
+                .iter()
+                .flat_map(|turn| turn.values())
+                .sum::<f64>()
+    };
+    table.row(
+        &work,
+        "unmoor, outside the nodes' turns",
+        Unit::Seconds,
+        ours.iter().map(outside),
+    );
 
     let turns: Vec<_> = ours.iter().flat_map(|run| turns(&run.stdout)).collect();
-    table.row("one node's turn", "in all", Unit::Seconds, turns.iter().map(|turn| turn.values().sum()));
+    table.row(
+        "one node's turn",
+        "in all",
+        Unit::Seconds,
+        turns.iter().map(|turn| turn.values().sum()),
+    );
     for share in Share::ALL {
-        let seconds = turns.iter().map(|turn| turn.get(&share).copied().unwrap_or_default());
+        let seconds = turns
+            .iter()
+            .map(|turn| turn.get(&share).copied().unwrap_or_default());
         table.row("one node's turn", share.name(), Unit::Seconds, seconds);
     }
 }
 
 fn downgrade(cluster: &Cluster) {
-    let upgraded = cluster.nodes().into_iter().filter(|node| node.kubelet_version() != OLD);
-    std::thread::scope(|scope| upgraded.for_each(|node| drop(scope.spawn(move || node.set_kubelet(OLD, "")))));
+    let upgraded = cluster
+        .nodes()
+        .into_iter()
+        .filter(|node| node.kubelet_version() != OLD);
+    std::thread::scope(|scope| {
+        upgraded.for_each(|node| drop(scope.spawn(move || node.set_kubelet(OLD, ""))))
+    });
 }
 
 fn unmoor(bench: &Bench, cluster: &Cluster) -> Run {
     let plan = Plan::upgrade(cluster, NEW, Via::Pod).write();
-    bench.measure(cluster, &bench.unmoor, &["apply", "-f", &plan, "--yes", "--output=jsonl"])
+    bench.measure(
+        cluster,
+        &bench.unmoor,
+        &["apply", "-f", &plan, "--yes", "--output=jsonl"],
+    )
 }
 
 fn script(bench: &Bench, cluster: &Cluster) -> Run {
@@ -70,6 +114,17 @@ fn script(bench: &Bench, cluster: &Cluster) -> Run {
 
 /// Counts lists that no selector narrows.
 fn most_whole_lists(run: &Run) -> usize {
-    let lists = || run.requests.iter().filter(|request| request.verb == "list" && !request.uri.contains("Selector="));
-    lists().map(|one| lists().filter(|other| other.resource == one.resource).count()).max().unwrap_or_default()
+    let lists = || {
+        run.requests
+            .iter()
+            .filter(|request| request.verb == "list" && !request.uri.contains("Selector="))
+    };
+    lists()
+        .map(|one| {
+            lists()
+                .filter(|other| other.resource == one.resource)
+                .count()
+        })
+        .max()
+        .unwrap_or_default()
 }

@@ -32,7 +32,11 @@ pub struct Table {
 
 impl Table {
     pub fn begin() -> Result<Self> {
-        let table = Self { directory: crate::home::home().join("bench").join(std::process::id().to_string()) };
+        let table = Self {
+            directory: crate::home::home()
+                .join("bench")
+                .join(std::process::id().to_string()),
+        };
         fs::create_dir_all(&table.directory)?;
         table.print("| Work | Measure | Median | Runs |\n|---|---|---|---|");
         Ok(table)
@@ -43,11 +47,21 @@ impl Table {
     }
 
     /// Gives the median.
-    pub fn row(&self, work: &str, measure: &str, unit: Unit, values: impl IntoIterator<Item = f64>) -> f64 {
+    pub fn row(
+        &self,
+        work: &str,
+        measure: &str,
+        unit: Unit,
+        values: impl IntoIterator<Item = f64>,
+    ) -> f64 {
         let values: Vec<f64> = values.into_iter().collect();
         let each: Vec<String> = values.iter().map(|value| unit.show(*value)).collect();
         let middle = median(values);
-        self.print(&format!("| {work} | {measure} | {} | {} |", unit.show(middle), each.join(", ")));
+        self.print(&format!(
+            "| {work} | {measure} | {} | {} |",
+            unit.show(middle),
+            each.join(", ")
+        ));
         middle
     }
 
@@ -59,13 +73,28 @@ impl Table {
     /// Time, processor time and memory. Gives the median time.
     pub fn cost(&self, work: &str, who: &str, runs: &[Run]) -> f64 {
         let seconds = self.time(work, who, runs);
-        self.row(work, &format!("{who}, processor time"), Unit::Seconds, runs.iter().map(|run| run.processor_seconds));
-        self.row(work, &format!("{who}, peak memory"), Unit::Mebibytes, runs.iter().map(|run| run.peak_mebibytes));
+        self.row(
+            work,
+            &format!("{who}, processor time"),
+            Unit::Seconds,
+            runs.iter().map(|run| run.processor_seconds),
+        );
+        self.row(
+            work,
+            &format!("{who}, peak memory"),
+            Unit::Mebibytes,
+            runs.iter().map(|run| run.peak_mebibytes),
+        );
         seconds
     }
 
     pub fn count(&self, work: &str, measure: &str, counts: impl IntoIterator<Item = usize>) {
-        self.row(work, measure, Unit::Count, counts.into_iter().map(|count| count as f64));
+        self.row(
+            work,
+            measure,
+            Unit::Count,
+            counts.into_iter().map(|count| count as f64),
+        );
     }
 
     pub fn ratio(&self, work: &str, measure: &str, ratio: f64) {
@@ -83,7 +112,11 @@ impl Table {
     }
 
     fn append(&self, name: &str, text: &str) {
-        let mut file = File::options().append(true).create(true).open(self.directory.join(name)).or_fail();
+        let mut file = File::options()
+            .append(true)
+            .create(true)
+            .open(self.directory.join(name))
+            .or_fail();
         writeln!(file, "{text}").or_fail();
     }
 }
@@ -99,7 +132,11 @@ mod tests {
 
     #[test]
     fn the_median_is_the_middle_or_halfway_between_two() {
-        for (values, middle) in [(vec![7.0], 7.0), (vec![9.0, 1.0, 2.0], 2.0), (vec![8.0, 1.0, 4.0, 2.0], 3.0)] {
+        for (values, middle) in [
+            (vec![7.0], 7.0),
+            (vec![9.0, 1.0, 2.0], 2.0),
+            (vec![8.0, 1.0, 4.0, 2.0], 3.0),
+        ] {
             assert_eq!(median(values), middle);
         }
     }

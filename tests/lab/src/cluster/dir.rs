@@ -20,8 +20,13 @@ impl ClusterDir {
     }
 
     pub fn named(name: &str) -> Result<Self> {
-        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-        ensure!(is_plain && (1..=40).contains(&name.len()), "a cluster's name is 1 to 40 letters, digits and hyphens");
+        let is_plain = name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+        ensure!(
+            is_plain && (1..=40).contains(&name.len()),
+            "a cluster's name is 1 to 40 letters, digits and hyphens"
+        );
         Ok(Self(home::clusters().join(name)))
     }
 
@@ -34,7 +39,11 @@ impl ClusterDir {
     }
 
     pub fn name(&self) -> String {
-        self.0.file_name().unwrap_or_default().to_string_lossy().into_owned()
+        self.0
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
     }
 
     /// The cluster's own link to the `lab` program, which a rebuild does not disturb.
@@ -97,7 +106,10 @@ impl ClusterDir {
 
     /// Cgroups are the machine's, so the name also tells apart clusters in different homes.
     pub(crate) fn cgroup(&self, node: &str) -> String {
-        let place = format!("{:x}", Sha256::digest(self.0.as_os_str().as_encoded_bytes()));
+        let place = format!(
+            "{:x}",
+            Sha256::digest(self.0.as_os_str().as_encoded_bytes())
+        );
         format!("unmoor-lab-{}-{node}-{}", self.name(), &place[..8])
     }
 
@@ -116,27 +128,51 @@ impl ClusterDir {
     }
 
     pub(crate) fn keeper_pid(&self) -> Result<u32> {
-        ensure!(self.is_kept(), "no cluster named {} is running; `cargo lab up` starts one", self.name());
+        ensure!(
+            self.is_kept(),
+            "no cluster named {} is running; `cargo lab up` starts one",
+            self.name()
+        );
         Ok(fs::read_to_string(self.keeper_pid_file())?.parse()?)
     }
 
     pub(crate) fn set_init_pid(&self, node: &str, pid: u32) -> Result<()> {
-        Ok(fs::write(self.join(format!("{node}.pid")), pid.to_string())?)
+        Ok(fs::write(
+            self.join(format!("{node}.pid")),
+            pid.to_string(),
+        )?)
     }
 
     /// The node's first process, if the node is on. The cgroup proves that the number has not been reused.
     pub fn init_pid(&self, node: &str) -> Option<u32> {
-        let pid = fs::read_to_string(self.join(format!("{node}.pid"))).ok()?.parse().ok()?;
+        let pid = fs::read_to_string(self.join(format!("{node}.pid")))
+            .ok()?
+            .parse()
+            .ok()?;
         fs::read_link(format!("/proc/{pid}/ns/mnt")).ok()?;
-        fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?.contains(&self.cgroup(node)).then_some(pid)
+        fs::read_to_string(format!("/proc/{pid}/cgroup"))
+            .ok()?
+            .contains(&self.cgroup(node))
+            .then_some(pid)
     }
 
     /// A command that runs its further arguments as root on a node.
     pub fn enter(&self, node: &str) -> Result<Command> {
-        let init =
-            self.init_pid(node).with_context(|| format!("cluster {} has no running node {node}", self.name()))?;
+        let init = self
+            .init_pid(node)
+            .with_context(|| format!("cluster {} has no running node {node}", self.name()))?;
         let mut nsenter = command("nsenter");
-        nsenter.args(["--target", &init.to_string(), "--mount", "--uts", "--ipc", "--net", "--pid", "--cgroup", "--"]);
+        nsenter.args([
+            "--target",
+            &init.to_string(),
+            "--mount",
+            "--uts",
+            "--ipc",
+            "--net",
+            "--pid",
+            "--cgroup",
+            "--",
+        ]);
         nsenter.env("HOME", "/root");
         Ok(nsenter)
     }

@@ -23,7 +23,9 @@ impl Cluster {
     /// The lab's record since the cluster was ready, or since [`Self::clear_records`].
     #[track_caller]
     pub fn truth(&self) -> Truth {
-        Truth { entries: parse_lines(&self.dir.truth(), self.offsets().truth).or_fail() }
+        Truth {
+            entries: parse_lines(&self.dir.truth(), self.offsets().truth).or_fail(),
+        }
     }
 
     /// The audit log since the cluster was ready, or since [`Self::clear_records`].
@@ -34,7 +36,10 @@ impl Cluster {
 
     /// Makes [`Self::truth`] and [`Self::audit`] start from now.
     pub fn clear_records(&self) {
-        let (truth, audit) = (whole_lines(&self.dir.truth()).len(), whole_lines(&self.dir.audit()).len());
+        let (truth, audit) = (
+            whole_lines(&self.dir.truth()).len(),
+            whole_lines(&self.dir.audit()).len(),
+        );
         *self.cleared.lock().expect("no panic holds it") = Offsets { truth, audit };
     }
 
@@ -45,8 +50,12 @@ impl Cluster {
     /// Prints the end of unmoor's last runs, and says where the rest is. It runs during a panic, so it must not panic.
     pub(super) fn report_failure(&self) {
         let mut report = String::new();
-        let mut outputs: Vec<_> =
-            fs::read_dir(self.dir.runs()).into_iter().flatten().flatten().map(|e| e.path()).collect();
+        let mut outputs: Vec<_> = fs::read_dir(self.dir.runs())
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|e| e.path())
+            .collect();
         outputs.sort();
         for path in last(&outputs, 6) {
             let output = String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
@@ -58,23 +67,43 @@ impl Cluster {
         }
         match self.keep_logs() {
             Ok(path) => eprintln!("{report}--- the cluster's logs are in {}\n", path.display()),
-            Err(error) => eprintln!("{report}--- the cluster's logs could not be kept: {error:#}\n"),
+            Err(error) => {
+                eprintln!("{report}--- the cluster's logs could not be kept: {error:#}\n")
+            }
         }
     }
 
     pub(super) fn keep_logs(&self) -> Result<PathBuf> {
-        let kept = home::failures().join(crate::scenario::current().unwrap_or_else(|| self.dir.name()));
+        let kept =
+            home::failures().join(crate::scenario::current().unwrap_or_else(|| self.dir.name()));
         let _ = fs::remove_dir_all(&kept);
-        copy_files(self.dir.path(), &kept, |name| name.ends_with(".log") || name.ends_with(".jsonl"))?;
+        copy_files(self.dir.path(), &kept, |name| {
+            name.ends_with(".log") || name.ends_with(".jsonl")
+        })?;
         copy_files(&self.dir.runs(), &kept.join("runs"), |_| true)?;
-        copy_files(&self.dir.work(), &kept.join("work"), |name| !name.ends_with(".tar"))?;
+        copy_files(&self.dir.work(), &kept.join("work"), |name| {
+            !name.ends_with(".tar")
+        })?;
         for node in self.dir.spec()?.node_names() {
-            copy_files(&self.dir.on_disk(&node, "/var/log"), &kept.join(&node), |_| true)?;
-            if let Some(Ok(table)) = self.dir.init_pid(&node).map(|pid| fs::read(format!("/proc/{pid}/mountinfo"))) {
+            copy_files(
+                &self.dir.on_disk(&node, "/var/log"),
+                &kept.join(&node),
+                |_| true,
+            )?;
+            if let Some(Ok(table)) = self
+                .dir
+                .init_pid(&node)
+                .map(|pid| fs::read(format!("/proc/{pid}/mountinfo")))
+            {
                 fs::write(kept.join(node).join("mountinfo"), table)?;
             }
         }
-        for collection in ["api/v1/nodes", "api/v1/pods", "api/v1/events", "apis/storage.k8s.io/v1/volumeattachments"] {
+        for collection in [
+            "api/v1/nodes",
+            "api/v1/pods",
+            "api/v1/events",
+            "apis/storage.k8s.io/v1/volumeattachments",
+        ] {
             if let Ok(list) = self.api.get(&format!("/{collection}")) {
                 let name = collection.rsplit('/').next().unwrap_or_default();
                 fs::write(kept.join(format!("{name}.json")), format!("{list:#}"))?;
@@ -87,12 +116,19 @@ impl Cluster {
 /// Leaves out a line that is still being written.
 fn whole_lines(path: &Path) -> Vec<u8> {
     let mut bytes = fs::read(path).unwrap_or_default();
-    bytes.truncate(bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1));
+    bytes.truncate(
+        bytes
+            .iter()
+            .rposition(|byte| *byte == b'\n')
+            .map_or(0, |end| end + 1),
+    );
     bytes
 }
 
 fn parse_lines<T: DeserializeOwned>(path: &Path, offset: usize) -> serde_json::Result<Vec<T>> {
-    serde_json::Deserializer::from_slice(&whole_lines(path)[offset..]).into_iter().collect()
+    serde_json::Deserializer::from_slice(&whole_lines(path)[offset..])
+        .into_iter()
+        .collect()
 }
 
 fn last<T>(all: &[T], count: usize) -> &[T] {

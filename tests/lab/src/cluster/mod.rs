@@ -55,7 +55,14 @@ impl Cluster {
     fn connect(dir: ClusterDir, keeper: Option<Child>) -> Result<Self> {
         let network = Network::of_process(dir.keeper_pid()?)?;
         let api = Api::connect(&dir, network.clone())?;
-        Ok(Self { dir, api, network, keeper, cleared: Mutex::default(), runs: AtomicUsize::new(0) })
+        Ok(Self {
+            dir,
+            api,
+            network,
+            keeper,
+            cleared: Mutex::default(),
+            runs: AtomicUsize::new(0),
+        })
     }
 
     /// Removes a cluster that was started to stay, and any abandoned ones.
@@ -64,7 +71,9 @@ impl Cluster {
         if dir.is_kept() {
             // The keeper may be gone before it answers.
             let _ = ask(&dir, &Request::Remove);
-            poll("the keeper to end", PATIENCE, || (!dir.is_kept()).then_some(()))?;
+            poll("the keeper to end", PATIENCE, || {
+                (!dir.is_kept()).then_some(())
+            })?;
         }
         crate::home::create()?;
         let _lock = crate::home::lock("clusters")?;
@@ -93,7 +102,11 @@ impl Cluster {
     }
 
     pub fn nodes(&self) -> Vec<Node<'_>> {
-        self.spec().node_names().iter().map(|name| self.node(name)).collect()
+        self.spec()
+            .node_names()
+            .iter()
+            .map(|name| self.node(name))
+            .collect()
     }
 
     pub fn ssh_config(&self) -> String {
@@ -124,8 +137,16 @@ impl Cluster {
     #[track_caller]
     pub fn operator(&self, program: impl AsRef<Path>) -> Command {
         let mut nsenter = command("nsenter");
-        nsenter.arg(format!("--net=/proc/{}/ns/net", self.dir.keeper_pid().or_fail())).arg("--").arg(program.as_ref());
-        nsenter.current_dir(self.dir.work()).env("KUBECONFIG", self.dir.kubeconfig(OPERATOR));
+        nsenter
+            .arg(format!(
+                "--net=/proc/{}/ns/net",
+                self.dir.keeper_pid().or_fail()
+            ))
+            .arg("--")
+            .arg(program.as_ref());
+        nsenter
+            .current_dir(self.dir.work())
+            .env("KUBECONFIG", self.dir.kubeconfig(OPERATOR));
         nsenter
     }
 
@@ -139,7 +160,9 @@ impl Cluster {
     /// Runs kubectl, which must succeed.
     #[track_caller]
     pub fn kubectl(&self, arguments: &[&str]) -> Output {
-        capture(self.kubectl_command().args(arguments)).or_fail().exits(0)
+        capture(self.kubectl_command().args(arguments))
+            .or_fail()
+            .exits(0)
     }
 
     /// The kubeconfig of a user from [`ClusterSpec::user`].
@@ -153,8 +176,15 @@ impl Cluster {
         let (namespace, name) = resources::split(account);
         let metadata = json!({"namespace": namespace, "name": name});
         self.apply(&[&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})]);
-        let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {}});
-        let answer = self.api.post(&format!("{}/token", self.path("ServiceAccount", account)), &request).or_fail();
+        let request =
+            json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {}});
+        let answer = self
+            .api
+            .post(
+                &format!("{}/token", self.path("ServiceAccount", account)),
+                &request,
+            )
+            .or_fail();
         let user = format!("{namespace}.{name}");
         credentials::write_kubeconfig(&self.dir, &user, text(&answer, "/status/token")).or_fail();
         self.dir.kubeconfig(&user)
@@ -176,9 +206,19 @@ impl Cluster {
     #[track_caller]
     pub fn restart_components(&self, components: &[Component], version: &str, gates: &str) {
         crate::install::ensure_installed(&[version]).or_fail();
-        components.iter().for_each(|component| self.stop_component(*component));
-        self.dir.set_spec(&ClusterSpec { version: version.into(), gates: gates.into(), ..self.spec() }).or_fail();
-        components.iter().for_each(|component| self.start_component(*component));
+        components
+            .iter()
+            .for_each(|component| self.stop_component(*component));
+        self.dir
+            .set_spec(&ClusterSpec {
+                version: version.into(),
+                gates: gates.into(),
+                ..self.spec()
+            })
+            .or_fail();
+        components
+            .iter()
+            .for_each(|component| self.start_component(*component));
     }
 
     /// Makes every detach take this long. It applies to those under way too, so zero lets them finish.
@@ -195,14 +235,20 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        let Some(mut keeper) = self.keeper.take() else { return };
+        let Some(mut keeper) = self.keeper.take() else {
+            return;
+        };
         if std::thread::panicking() {
             self.report_failure();
         }
         // The keeper ends every process that is still in the network.
         drop(keeper.stdin.take());
-        let removed =
-            ends_within(&mut keeper, PATIENCE).unwrap_or(false) && keeper.wait().is_ok_and(|end| end.success());
-        assert!(removed || std::thread::panicking(), "the cluster was not removed; see {}", self.dir.path().display());
+        let removed = ends_within(&mut keeper, PATIENCE).unwrap_or(false)
+            && keeper.wait().is_ok_and(|end| end.success());
+        assert!(
+            removed || std::thread::panicking(),
+            "the cluster was not removed; see {}",
+            self.dir.path().display()
+        );
     }
 }

@@ -16,7 +16,10 @@ pub struct Node<'a> {
 
 impl<'a> Node<'a> {
     pub(super) fn new(cluster: &'a Cluster, name: &str) -> Self {
-        Self { cluster, name: name.into() }
+        Self {
+            cluster,
+            name: name.into(),
+        }
     }
 
     pub fn cluster(&self) -> &'a Cluster {
@@ -38,7 +41,15 @@ impl<'a> Node<'a> {
     /// `exec`, or that command outlives the drop.
     #[track_caller]
     pub fn spawn(&self, script: &str) -> Process {
-        Process::spawn(self.command().args(["setpriv", "--pdeathsig", "KILL", "sh", "-euc", script])).or_fail()
+        Process::spawn(self.command().args([
+            "setpriv",
+            "--pdeathsig",
+            "KILL",
+            "sh",
+            "-euc",
+            script,
+        ]))
+        .or_fail()
     }
 
     /// A command that runs its further arguments on the node.
@@ -50,7 +61,12 @@ impl<'a> Node<'a> {
     #[track_caller]
     pub fn write_file(&self, path: &str, content: &str) {
         let write = r#"mkdir -p "${1%/*}" && printf %s "$2" >"$1""#;
-        capture(self.command().args(["sh", "-c", write, "sh", path, content])).or_fail().exits(0);
+        capture(
+            self.command()
+                .args(["sh", "-c", write, "sh", path, content]),
+        )
+        .or_fail()
+        .exits(0);
     }
 
     /// Makes an object from [`crate::objects::Workload::pod`] a static pod. Its mirror is named `NAME-NODE`.
@@ -58,15 +74,31 @@ impl<'a> Node<'a> {
     pub fn add_static_pod(&self, pod: &Value) {
         let name = text(pod, "/metadata/name");
         self.write_file(&format!("/tmp/{name}.json"), &pod.to_string());
-        self.sh(&format!("cd /etc/kubernetes; mv /tmp/{name}.json .; mv {name}.json manifests"));
+        self.sh(&format!(
+            "cd /etc/kubernetes; mv /tmp/{name}.json .; mv {name}.json manifests"
+        ));
     }
 
     /// Goes through the runtime, so it works while the kubelet is down.
     #[track_caller]
     pub(super) fn in_pod(&self, pod: &Pod, script: &str) -> String {
         let mut runc = self.command();
-        runc.args(["runc", "--root", "/run/containerd/runc/k8s.io", "exec", pod.container_id(), "sh", "-euc", script]);
-        capture(&mut runc).or_fail().exits(0).stdout.trim().to_owned()
+        runc.args([
+            "runc",
+            "--root",
+            "/run/containerd/runc/k8s.io",
+            "exec",
+            pod.container_id(),
+            "sh",
+            "-euc",
+            script,
+        ]);
+        capture(&mut runc)
+            .or_fail()
+            .exits(0)
+            .stdout
+            .trim()
+            .to_owned()
     }
 
     /// What the node has of the lab's disks right now, in any mount namespace.
@@ -84,8 +116,11 @@ impl<'a> Node<'a> {
     #[track_caller]
     pub fn attachments(&self) -> Vec<String> {
         let all = self.cluster.list("VolumeAttachment", "");
-        let here = all.iter().filter(|attachment| attachment["spec"]["nodeName"] == self.name);
-        here.map(|attachment| text(attachment, "/spec/source/persistentVolumeName").to_owned()).collect()
+        let here = all
+            .iter()
+            .filter(|attachment| attachment["spec"]["nodeName"] == self.name);
+        here.map(|attachment| text(attachment, "/spec/source/persistentVolumeName").to_owned())
+            .collect()
     }
 
     #[track_caller]
@@ -95,26 +130,40 @@ impl<'a> Node<'a> {
 
     #[track_caller]
     pub fn pods(&self) -> Vec<Pod> {
-        self.cluster.pods_matching("").into_iter().filter(|pod| pod.node == self.name).collect()
+        self.cluster
+            .pods_matching("")
+            .into_iter()
+            .filter(|pod| pod.node == self.name)
+            .collect()
     }
 
     /// This node's pod of a workload, unless it is terminating.
     #[track_caller]
     pub fn pod(&self, app: &str) -> Option<Pod> {
-        self.cluster.pods(app).into_iter().find(|pod| pod.node == self.name && !pod.is_terminating())
+        self.cluster
+            .pods(app)
+            .into_iter()
+            .find(|pod| pod.node == self.name && !pod.is_terminating())
     }
 
     #[track_caller]
     pub fn address(&self) -> String {
         let object = self.object();
-        let internal = items(&object, "/status/addresses").iter().find(|address| address["type"] == "InternalIP");
-        internal.map(|address| text(address, "/address")).unwrap_or_default().to_owned()
+        let internal = items(&object, "/status/addresses")
+            .iter()
+            .find(|address| address["type"] == "InternalIP");
+        internal
+            .map(|address| text(address, "/address"))
+            .unwrap_or_default()
+            .to_owned()
     }
 
     /// As the Node reports it, without the leading `v`.
     #[track_caller]
     pub fn kubelet_version(&self) -> String {
-        text(&self.object(), "/status/nodeInfo/kubeletVersion").trim_start_matches('v').to_owned()
+        text(&self.object(), "/status/nodeInfo/kubeletVersion")
+            .trim_start_matches('v')
+            .to_owned()
     }
 
     #[track_caller]
@@ -129,14 +178,24 @@ impl<'a> Node<'a> {
 
     #[track_caller]
     pub fn set_cordoned(&self, cordoned: bool) {
-        self.cluster.patch("Node", &self.name, &json!({"spec": {"unschedulable": cordoned}}));
+        self.cluster.patch(
+            "Node",
+            &self.name,
+            &json!({"spec": {"unschedulable": cordoned}}),
+        );
     }
 
     /// Changes the kubelet with no drain, and waits until the new one is Ready.
     #[track_caller]
     pub fn set_kubelet(&self, version: &str, gates: &str) {
         crate::install::ensure_installed(&[version]).or_fail();
-        self.replace_kubelet(|| drop(capture(self.command().args(["set-kubelet", version, gates])).or_fail().exits(0)));
+        self.replace_kubelet(|| {
+            drop(
+                capture(self.command().args(["set-kubelet", version, gates]))
+                    .or_fail()
+                    .exits(0),
+            )
+        });
     }
 
     /// Restarts the kubelet, or starts a stopped one, and waits until it is Ready.
@@ -158,7 +217,9 @@ impl<'a> Node<'a> {
         let before = self.cluster.find("Node", &self.name).as_ref().map(boot_id);
         self.cluster.tell(&Request::Start(self.name.clone()));
         wait_until(&format!("{} to boot", self.name), || {
-            self.cluster.find("Node", &self.name).is_some_and(|node| Some(boot_id(&node)) != before && is_ready(&node))
+            self.cluster
+                .find("Node", &self.name)
+                .is_some_and(|node| Some(boot_id(&node)) != before && is_ready(&node))
         });
     }
 
@@ -170,17 +231,31 @@ impl<'a> Node<'a> {
 
     #[track_caller]
     pub fn kubelet_log(&self) -> String {
-        let log = std::fs::read(self.cluster.dir.on_disk(&self.name, "/var/log/kubelet.log")).or_fail();
+        let log =
+            std::fs::read(self.cluster.dir.on_disk(&self.name, "/var/log/kubelet.log")).or_fail();
         String::from_utf8_lossy(&log).into_owned()
     }
 
     /// The old kubelet's Ready lingers, so this waits for a heartbeat written after the new one had registered.
     #[track_caller]
     fn replace_kubelet(&self, replace: impl FnOnce()) {
-        let registrations = || self.kubelet_log().matches("Successfully registered node").count();
+        let registrations = || {
+            self.kubelet_log()
+                .matches("Successfully registered node")
+                .count()
+        };
         let before = registrations();
-        let ready = |node: &Value| items(node, "/status/conditions").iter().find(|c| c["type"] == "Ready").cloned();
-        let old = self.cluster.find("Node", &self.name).as_ref().and_then(ready);
+        let ready = |node: &Value| {
+            items(node, "/status/conditions")
+                .iter()
+                .find(|c| c["type"] == "Ready")
+                .cloned()
+        };
+        let old = self
+            .cluster
+            .find("Node", &self.name)
+            .as_ref()
+            .and_then(ready);
         replace();
         wait_until(&format!("the new kubelet of {}", self.name), || {
             registrations() > before && {

@@ -15,39 +15,93 @@ use crate::network::{node_address, pod_range};
 use crate::on_node::KUBELET_CONFIG;
 
 const SCRIPTS: [(&str, &str); 9] = [
-    ("/usr/local/libexec/boot", include_str!("../../node/boot.sh")),
-    ("/usr/local/libexec/launch", include_str!("../../node/launch.sh")),
-    ("/usr/local/libexec/load-image", include_str!("../../node/load-image.sh")),
-    ("/usr/local/libexec/services", include_str!("../../node/services.sh")),
+    (
+        "/usr/local/libexec/boot",
+        include_str!("../../node/boot.sh"),
+    ),
+    (
+        "/usr/local/libexec/launch",
+        include_str!("../../node/launch.sh"),
+    ),
+    (
+        "/usr/local/libexec/load-image",
+        include_str!("../../node/load-image.sh"),
+    ),
+    (
+        "/usr/local/libexec/services",
+        include_str!("../../node/services.sh"),
+    ),
     ("/usr/local/sbin/rbd", include_str!("../../node/rbd.sh")),
-    ("/usr/local/sbin/reboot", include_str!("../../node/reboot.sh")),
-    ("/usr/local/sbin/restart-kubelet", include_str!("../../node/restart-kubelet.sh")),
-    ("/usr/local/sbin/set-kubelet", include_str!("../../node/set-kubelet.sh")),
-    ("/usr/local/sbin/stop-kubelet", include_str!("../../node/stop-kubelet.sh")),
+    (
+        "/usr/local/sbin/reboot",
+        include_str!("../../node/reboot.sh"),
+    ),
+    (
+        "/usr/local/sbin/restart-kubelet",
+        include_str!("../../node/restart-kubelet.sh"),
+    ),
+    (
+        "/usr/local/sbin/set-kubelet",
+        include_str!("../../node/set-kubelet.sh"),
+    ),
+    (
+        "/usr/local/sbin/stop-kubelet",
+        include_str!("../../node/stop-kubelet.sh"),
+    ),
 ];
 
 /// A node has its own accounts: root, and `ops`, who may use sudo.
 const FIXED_FILES: [(&str, &str); 8] = [
-    ("/etc/containerd/config.toml", include_str!("../../node/containerd.toml")),
+    (
+        "/etc/containerd/config.toml",
+        include_str!("../../node/containerd.toml"),
+    ),
     (
         "/etc/ssh/sshd_config",
         "HostKey /etc/ssh/lab_key\nAuthorizedKeysFile /etc/ssh/lab_users\nPasswordAuthentication no\n",
     ),
-    ("/etc/passwd", "root:x:0:0::/root:/bin/sh\nsshd:x:100:100::/run/sshd:/bin/false\nops:x:1000:1000::/tmp:/bin/sh\n"),
-    ("/etc/shadow", "root:*:::::::\nsshd:!:::::::\nops:*:::::::\n"),
-    ("/etc/group", "root:x:0:\ntty:x:5:\nsshd:x:100:\nops:x:1000:\n"),
-    ("/etc/sudoers", "Defaults secure_path=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin\nops ALL=NOPASSWD: ALL\n"),
+    (
+        "/etc/passwd",
+        "root:x:0:0::/root:/bin/sh\nsshd:x:100:100::/run/sshd:/bin/false\nops:x:1000:1000::/tmp:/bin/sh\n",
+    ),
+    (
+        "/etc/shadow",
+        "root:*:::::::\nsshd:!:::::::\nops:*:::::::\n",
+    ),
+    (
+        "/etc/group",
+        "root:x:0:\ntty:x:5:\nsshd:x:100:\nops:x:1000:\n",
+    ),
+    (
+        "/etc/sudoers",
+        "Defaults secure_path=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin\nops ALL=NOPASSWD: ALL\n",
+    ),
     ("/etc/resolv.conf", ""),
     ("/etc/fstab", ""),
 ];
 
 const UNITS: [(&str, &str); 7] = [
     ("node.target", include_str!("../../node/units/node.target")),
-    ("containerd.service", include_str!("../../node/units/containerd.service")),
-    ("kubelet.service", include_str!("../../node/units/kubelet.service")),
-    ("sshd.service", include_str!("../../node/units/sshd.service")),
-    ("reboot.target", include_str!("../../node/units/reboot.target")),
-    ("exit.service", include_str!("../../node/units/exit.service")),
+    (
+        "containerd.service",
+        include_str!("../../node/units/containerd.service"),
+    ),
+    (
+        "kubelet.service",
+        include_str!("../../node/units/kubelet.service"),
+    ),
+    (
+        "sshd.service",
+        include_str!("../../node/units/sshd.service"),
+    ),
+    (
+        "reboot.target",
+        include_str!("../../node/units/reboot.target"),
+    ),
+    (
+        "exit.service",
+        include_str!("../../node/units/exit.service"),
+    ),
     // Every unit with default dependencies needs this one. The real one sets up hardware.
     ("sysinit.target", "[Unit]\nDefaultDependencies=no\n"),
 ];
@@ -60,15 +114,29 @@ pub struct NodeDisk<'a> {
 
 impl NodeDisk<'_> {
     pub fn fill(&self, spec: &NodeSpec) -> Result<()> {
-        let others = ["/dev", "/etc.work", "/etc/kubernetes/manifests", "/usr/local/bin"];
+        let others = [
+            "/dev",
+            "/etc.work",
+            "/etc/kubernetes/manifests",
+            "/usr/local/bin",
+        ];
         for directory in home::PRIVATE_TO_NODES.iter().chain(&others) {
             fs::create_dir_all(self.dir.on_disk(self.name, directory))?;
         }
-        fs::set_permissions(self.dir.on_disk(self.name, "/tmp"), Permissions::from_mode(0o1777))?;
-        SCRIPTS.iter().try_for_each(|(path, script)| self.write_with_mode(path, script, 0o755))?;
-        FIXED_FILES.iter().try_for_each(|(path, text)| self.write(path, text))?;
+        fs::set_permissions(
+            self.dir.on_disk(self.name, "/tmp"),
+            Permissions::from_mode(0o1777),
+        )?;
+        SCRIPTS
+            .iter()
+            .try_for_each(|(path, script)| self.write_with_mode(path, script, 0o755))?;
+        FIXED_FILES
+            .iter()
+            .try_for_each(|(path, text)| self.write(path, text))?;
         if spec.systemd {
-            UNITS.iter().try_for_each(|(name, text)| self.write(&format!("/etc/lab/units/{name}"), text))?;
+            UNITS
+                .iter()
+                .try_for_each(|(name, text)| self.write(&format!("/etc/lab/units/{name}"), text))?;
         }
         self.link("/usr/local/libexec/lab", &self.dir.lab_program())?;
         self.write_identity()?;
@@ -81,12 +149,17 @@ impl NodeDisk<'_> {
         self.write("/etc/lab/node", name)?;
         self.write("/etc/lab/cluster", &self.dir.path().to_string_lossy())?;
         self.write("/etc/hostname", &format!("{name}\n"))?;
-        self.write("/etc/hosts", &format!("127.0.0.1 localhost\n{address} {name}\n"))?;
+        self.write(
+            "/etc/hosts",
+            &format!("127.0.0.1 localhost\n{address} {name}\n"),
+        )?;
         self.write("/etc/machine-id", &format!("{}\n", random_id()?))?;
         self.copy("/etc/ssh/lab_key", &self.dir.join("ssh_host_key"))?;
-        self.write("/etc/ssh/lab_users", &fs::read_to_string(self.dir.join("ssh_key.pub"))?)?;
-        let addresses =
-            json!({"type": "host-local", "subnet": pod_range(self.number), "routes": [{"dst": "0.0.0.0/0"}]});
+        self.write(
+            "/etc/ssh/lab_users",
+            &fs::read_to_string(self.dir.join("ssh_key.pub"))?,
+        )?;
+        let addresses = json!({"type": "host-local", "subnet": pod_range(self.number), "routes": [{"dst": "0.0.0.0/0"}]});
         let network = json!({"cniVersion": "0.4.0", "name": "lab", "plugins": [{"type": "ptp", "ipam": addresses}]});
         self.write("/etc/cni/net.d/00-lab.conflist", &network.to_string())
     }
@@ -95,16 +168,28 @@ impl NodeDisk<'_> {
         let mut flags = vec![format!("--node-ip={}", node_address(self.number))];
         if spec.root == KubeletRoot::Moved {
             flags.push(format!("--root-dir={}", spec.root.flag_value()));
-            flags.push(format!("--node-labels={}=true", crate::csi::MOVED_ROOT_LABEL));
+            flags.push(format!(
+                "--node-labels={}=true",
+                crate::csi::MOVED_ROOT_LABEL
+            ));
         }
         flags.extend(spec.flags.iter().cloned());
         self.write("/etc/lab/flags", &(flags.join("\n") + "\n"))?;
         self.write("/etc/lab/gates", &spec.gates)?;
         self.write("/etc/lab/version", &spec.version)?;
         self.write("/etc/lab/releases", &home::releases().to_string_lossy())?;
-        self.link("/usr/local/bin/kubelet", &home::kubernetes_program(&spec.version, "kubelet"))?;
-        self.write(KUBELET_CONFIG, &[include_str!("../../node/kubelet.yaml"), &spec.config].concat())?;
-        self.copy("/etc/kubernetes/kubelet.conf", &self.dir.kubeconfig(LAB_USER))?;
+        self.link(
+            "/usr/local/bin/kubelet",
+            &home::kubernetes_program(&spec.version, "kubelet"),
+        )?;
+        self.write(
+            KUBELET_CONFIG,
+            &[include_str!("../../node/kubelet.yaml"), &spec.config].concat(),
+        )?;
+        self.copy(
+            "/etc/kubernetes/kubelet.conf",
+            &self.dir.kubeconfig(LAB_USER),
+        )?;
         self.copy("/etc/kubernetes/server.crt", &self.dir.join("server.crt"))?;
         self.copy("/etc/kubernetes/server.key", &self.dir.join("server.key"))
     }
@@ -115,7 +200,9 @@ impl NodeDisk<'_> {
             KubeletRoot::Standard => format!("mkdir -p {usual}"),
             KubeletRoot::Moved => format!("mkdir -p {elsewhere}"),
             KubeletRoot::Symlinked => format!("mkdir -p {elsewhere}; ln -sfn {elsewhere} {usual}"),
-            KubeletRoot::BindMounted => format!("mkdir -p {elsewhere} {usual}; mount --bind {elsewhere} {usual}"),
+            KubeletRoot::BindMounted => {
+                format!("mkdir -p {elsewhere} {usual}; mount --bind {elsewhere} {usual}")
+            }
         };
         self.write("/etc/lab/on-boot", &format!("{on_boot}\n"))
     }

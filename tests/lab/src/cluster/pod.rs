@@ -16,9 +16,20 @@ pub struct Pod {
 
 impl From<Value> for Pod {
     fn from(object: Value) -> Self {
-        let [namespace, name, uid, node] = ["/metadata/namespace", "/metadata/name", "/metadata/uid", "/spec/nodeName"]
-            .map(|pointer| text(&object, pointer).to_owned());
-        Self { namespace, name, uid, node, object }
+        let [namespace, name, uid, node] = [
+            "/metadata/namespace",
+            "/metadata/name",
+            "/metadata/uid",
+            "/spec/nodeName",
+        ]
+        .map(|pointer| text(&object, pointer).to_owned());
+        Self {
+            namespace,
+            name,
+            uid,
+            node,
+            object,
+        }
     }
 }
 
@@ -41,19 +52,33 @@ impl Pod {
     }
 
     pub fn label(&self, key: &str) -> &str {
-        self.object["metadata"]["labels"][key].as_str().unwrap_or_default()
+        self.object["metadata"]["labels"][key]
+            .as_str()
+            .unwrap_or_default()
     }
 
     /// The runtime's id of its first container, which changes at every restart. Empty before the first start.
     pub fn container_id(&self) -> &str {
         let first = items(&self.object, "/status/containerStatuses").first();
-        first.map_or("", |status| text(status, "/containerID")).trim_start_matches("containerd://")
+        first
+            .map_or("", |status| text(status, "/containerID"))
+            .trim_start_matches("containerd://")
     }
 }
 
 impl std::fmt::Debug for Pod {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let state = if self.is_terminating() { "Terminating" } else { self.phase() };
-        write!(f, "{} ({state}, ready: {}, node: {:?})", self.full_name(), self.is_ready(), self.node)
+        let state = if self.is_terminating() {
+            "Terminating"
+        } else {
+            self.phase()
+        };
+        write!(
+            f,
+            "{} ({state}, ready: {}, node: {:?})",
+            self.full_name(),
+            self.is_ready(),
+            self.node
+        )
     }
 }

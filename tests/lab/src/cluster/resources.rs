@@ -12,19 +12,61 @@ const NAMESPACED: bool = true;
 const GLOBAL: bool = false;
 
 const KINDS: [(&str, bool, &[&str]); 13] = [
-    ("v1", NAMESPACED, &["ConfigMap", "Event", "LimitRange", "PersistentVolumeClaim", "Pod", "ReplicationController"]),
-    ("v1", NAMESPACED, &["ResourceQuota", "Secret", "Service", "ServiceAccount"]),
+    (
+        "v1",
+        NAMESPACED,
+        &[
+            "ConfigMap",
+            "Event",
+            "LimitRange",
+            "PersistentVolumeClaim",
+            "Pod",
+            "ReplicationController",
+        ],
+    ),
+    (
+        "v1",
+        NAMESPACED,
+        &["ResourceQuota", "Secret", "Service", "ServiceAccount"],
+    ),
     ("v1", GLOBAL, &["Namespace", "Node", "PersistentVolume"]),
-    ("apps/v1", NAMESPACED, &["DaemonSet", "Deployment", "ReplicaSet", "StatefulSet"]),
+    (
+        "apps/v1",
+        NAMESPACED,
+        &["DaemonSet", "Deployment", "ReplicaSet", "StatefulSet"],
+    ),
     ("batch/v1", NAMESPACED, &["Job"]),
     ("coordination.k8s.io/v1", NAMESPACED, &["Lease"]),
     ("policy/v1", NAMESPACED, &["PodDisruptionBudget"]),
-    ("rbac.authorization.k8s.io/v1", NAMESPACED, &["Role", "RoleBinding"]),
-    ("rbac.authorization.k8s.io/v1", GLOBAL, &["ClusterRole", "ClusterRoleBinding"]),
+    (
+        "rbac.authorization.k8s.io/v1",
+        NAMESPACED,
+        &["Role", "RoleBinding"],
+    ),
+    (
+        "rbac.authorization.k8s.io/v1",
+        GLOBAL,
+        &["ClusterRole", "ClusterRoleBinding"],
+    ),
     ("scheduling.k8s.io/v1", GLOBAL, &["PriorityClass"]),
-    ("storage.k8s.io/v1", GLOBAL, &["CSIDriver", "CSINode", "StorageClass", "VolumeAttachment"]),
-    ("flowcontrol.apiserver.k8s.io/v1", GLOBAL, &["FlowSchema", "PriorityLevelConfiguration"]),
-    ("admissionregistration.k8s.io/v1", GLOBAL, &["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"]),
+    (
+        "storage.k8s.io/v1",
+        GLOBAL,
+        &["CSIDriver", "CSINode", "StorageClass", "VolumeAttachment"],
+    ),
+    (
+        "flowcontrol.apiserver.k8s.io/v1",
+        GLOBAL,
+        &["FlowSchema", "PriorityLevelConfiguration"],
+    ),
+    (
+        "admissionregistration.k8s.io/v1",
+        GLOBAL,
+        &[
+            "MutatingWebhookConfiguration",
+            "ValidatingWebhookConfiguration",
+        ],
+    ),
 ];
 
 pub(crate) fn split(name: &str) -> (&str, &str) {
@@ -45,7 +87,10 @@ impl Cluster {
     pub fn deploy(&self, manifests: &[&dyn Manifest]) {
         self.apply(manifests);
         for object in manifests.iter().flat_map(|manifest| manifest.objects()) {
-            if matches!(text(&object, "/kind"), "DaemonSet" | "Deployment" | "Pod" | "ReplicaSet" | "StatefulSet") {
+            if matches!(
+                text(&object, "/kind"),
+                "DaemonSet" | "Deployment" | "Pod" | "ReplicaSet" | "StatefulSet"
+            ) {
                 self.wait_ready(text(&object, "/kind"), &full_name(&object));
             }
         }
@@ -54,18 +99,24 @@ impl Cluster {
     /// Waits until a pod is ready, or a workload has all of its pods ready, and at least one.
     #[track_caller]
     pub fn wait_ready(&self, kind: &str, name: &str) {
-        wait_until(&format!("{kind} {name} to be ready"), || self.is_ready(kind, name));
+        wait_until(&format!("{kind} {name} to be ready"), || {
+            self.is_ready(kind, name)
+        });
     }
 
     #[track_caller]
     pub fn is_ready(&self, kind: &str, name: &str) -> bool {
-        let Some(object) = self.find(kind, name) else { return false };
+        let Some(object) = self.find(kind, name) else {
+            return false;
+        };
         let status = &object["status"];
         let is_current = status["observedGeneration"] == object["metadata"]["generation"];
         match kind {
             "Pod" => Pod::from(object.clone()).is_ready(),
             "DaemonSet" => {
-                is_current && status["numberReady"] != 0 && status["numberReady"] == status["desiredNumberScheduled"]
+                is_current
+                    && status["numberReady"] != 0
+                    && status["numberReady"] == status["desiredNumberScheduled"]
             }
             _ => is_current && status["readyReplicas"] == object["spec"]["replicas"],
         }
@@ -84,15 +135,27 @@ impl Cluster {
     /// The objects in all namespaces that match a label selector, which may be empty.
     #[track_caller]
     pub fn list(&self, kind: &str, selector: &str) -> Vec<Value> {
-        let selector: String = selector.bytes().map(|byte| format!("%{byte:02X}")).collect();
+        let selector: String = selector
+            .bytes()
+            .map(|byte| format!("%{byte:02X}"))
+            .collect();
         let path = self.collection(kind, None).or_fail();
-        items(&self.api.get(&format!("{path}?labelSelector={selector}")).or_fail(), "/items").to_vec()
+        items(
+            &self
+                .api
+                .get(&format!("{path}?labelSelector={selector}"))
+                .or_fail(),
+            "/items",
+        )
+        .to_vec()
     }
 
     /// A JSON merge patch.
     #[track_caller]
     pub fn patch(&self, kind: &str, name: &str, patch: &Value) {
-        self.api.merge_patch(&self.path(kind, name), patch).or_fail();
+        self.api
+            .merge_patch(&self.path(kind, name), patch)
+            .or_fail();
     }
 
     /// Asks for deletion and does not wait.
@@ -104,23 +167,34 @@ impl Cluster {
     /// Removes a pod from the API at once, whatever is still running.
     #[track_caller]
     pub fn force_delete_pod(&self, name: &str) {
-        self.api.delete(&format!("{}?gracePeriodSeconds=0", self.path("Pod", name))).or_fail();
+        self.api
+            .delete(&format!("{}?gracePeriodSeconds=0", self.path("Pod", name)))
+            .or_fail();
     }
 
     /// Deletes the objects, last first, and waits until they and their pods are gone.
     #[track_caller]
     pub fn undeploy(&self, manifests: &[&dyn Manifest]) {
-        let objects: Vec<_> = manifests.iter().flat_map(|manifest| manifest.objects()).collect();
-        let paths: Vec<_> = objects.iter().map(|object| self.path(text(object, "/kind"), &full_name(object))).collect();
+        let objects: Vec<_> = manifests
+            .iter()
+            .flat_map(|manifest| manifest.objects())
+            .collect();
+        let paths: Vec<_> = objects
+            .iter()
+            .map(|object| self.path(text(object, "/kind"), &full_name(object)))
+            .collect();
         for path in paths.iter().rev() {
             if self.api.find(path).or_fail().is_some() {
-                self.api.delete(&format!("{path}?propagationPolicy=Background")).or_fail();
+                self.api
+                    .delete(&format!("{path}?propagationPolicy=Background"))
+                    .or_fail();
             }
         }
         for (object, path) in objects.iter().zip(&paths) {
             let app = object["spec"]["template"]["metadata"]["labels"]["app"].as_str();
             wait_until(&format!("{path} to go"), || {
-                self.api.find(path).or_fail().is_none() && app.is_none_or(|app| self.pods(app).is_empty())
+                self.api.find(path).or_fail().is_none()
+                    && app.is_none_or(|app| self.pods(app).is_empty())
             });
         }
     }
@@ -129,7 +203,10 @@ impl Cluster {
     #[track_caller]
     pub fn create_namespace(&self, name: &str) {
         self.apply(&[&json!({"kind": "Namespace", "metadata": {"name": name}})]);
-        wait_until("the namespace's account", || self.find("ServiceAccount", &format!("{name}/default")).is_some());
+        wait_until("the namespace's account", || {
+            self.find("ServiceAccount", &format!("{name}/default"))
+                .is_some()
+        });
     }
 
     /// The pods of a [`crate::objects::Workload`], by its name.
@@ -140,7 +217,10 @@ impl Cluster {
 
     #[track_caller]
     pub fn pods_matching(&self, selector: &str) -> Vec<Pod> {
-        self.list("Pod", selector).into_iter().map(Pod::from).collect()
+        self.list("Pod", selector)
+            .into_iter()
+            .map(Pod::from)
+            .collect()
     }
 
     /// Runs a script in a pod, which must succeed, and gives its trimmed stdout.
@@ -153,7 +233,10 @@ impl Cluster {
     #[track_caller]
     pub fn path(&self, kind: &str, name: &str) -> String {
         let (namespace, name) = split(name);
-        format!("{}/{name}", self.collection(kind, Some(namespace)).or_fail())
+        format!(
+            "{}/{name}",
+            self.collection(kind, Some(namespace)).or_fail()
+        )
     }
 
     pub(super) fn try_apply(&self, object: &Value) -> Result<()> {
@@ -161,15 +244,26 @@ impl Cluster {
         let (namespace, name) = split(&name);
         let mut object = object.clone();
         object["apiVersion"] = self.group_of(kind)?.0.into();
-        self.api.apply(&format!("{}/{name}", self.collection(kind, Some(namespace))?), &object).map(drop)
+        self.api
+            .apply(
+                &format!("{}/{name}", self.collection(kind, Some(namespace))?),
+                &object,
+            )
+            .map(drop)
     }
 
     fn collection(&self, kind: &str, namespace: Option<&str>) -> Result<String> {
         let (group, namespaced) = self.group_of(kind)?;
         let root = if group == "v1" { "api" } else { "apis" };
-        let scope = namespace.filter(|_| namespaced).map(|name| format!("/namespaces/{name}")).unwrap_or_default();
+        let scope = namespace
+            .filter(|_| namespaced)
+            .map(|name| format!("/namespaces/{name}"))
+            .unwrap_or_default();
         let ending = if kind.ends_with('s') { "es" } else { "s" };
-        Ok(format!("/{root}/{group}{scope}/{}{ending}", kind.to_lowercase()))
+        Ok(format!(
+            "/{root}/{group}{scope}/{}{ending}",
+            kind.to_lowercase()
+        ))
     }
 
     fn group_of(&self, kind: &str) -> Result<(&'static str, bool)> {
@@ -177,11 +271,14 @@ impl Cluster {
             return Ok(("policy/v1beta1", NAMESPACED));
         }
         let row = KINDS.iter().find(|(_, _, kinds)| kinds.contains(&kind));
-        row.map(|row| (row.0, row.1)).with_context(|| format!("the lab's table of kinds lacks {kind:?}"))
+        row.map(|row| (row.0, row.1))
+            .with_context(|| format!("the lab's table of kinds lacks {kind:?}"))
     }
 }
 
 fn full_name(object: &Value) -> String {
-    let namespace = object["metadata"]["namespace"].as_str().unwrap_or("default");
+    let namespace = object["metadata"]["namespace"]
+        .as_str()
+        .unwrap_or("default");
     format!("{namespace}/{}", text(object, "/metadata/name"))
 }

@@ -22,7 +22,10 @@ pub struct ClusterSpec {
 impl ClusterSpec {
     /// A control plane with no nodes.
     pub fn new(version: &str) -> Self {
-        Self { version: version.into(), ..Self::default() }
+        Self {
+            version: version.into(),
+            ..Self::default()
+        }
     }
 
     /// Adds plain nodes.
@@ -36,7 +39,10 @@ impl ClusterSpec {
     }
 
     pub fn gates(self, gates: &str) -> Self {
-        Self { gates: gates.into(), ..self }
+        Self {
+            gates: gates.into(),
+            ..self
+        }
     }
 
     pub fn api_server_flag(mut self, flag: &str) -> Self {
@@ -55,20 +61,33 @@ impl ClusterSpec {
     }
 
     pub fn node_names(&self) -> Vec<String> {
-        (1..=self.nodes.len()).map(|number| format!("n{number}")).collect()
+        (1..=self.nodes.len())
+            .map(|number| format!("n{number}"))
+            .collect()
     }
 
     pub(super) fn versions(&self) -> Vec<&str> {
         let kubelets = self.nodes.iter().map(|node| &node.version);
-        kubelets.chain([&self.version]).map(String::as_str).collect()
+        kubelets
+            .chain([&self.version])
+            .map(String::as_str)
+            .collect()
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        ensure!(self.nodes.len() <= MOST_NODES, "a cluster has at most {MOST_NODES} nodes");
+        ensure!(
+            self.nodes.len() <= MOST_NODES,
+            "a cluster has at most {MOST_NODES} nodes"
+        );
         let minor = crate::version::minor(&self.version)?;
         for node in &self.nodes {
             let is_older = crate::version::minor(&node.version)? <= minor;
-            ensure!(is_older, "kubelet {} is newer than the control plane, {}", node.version, self.version);
+            ensure!(
+                is_older,
+                "kubelet {} is newer than the control plane, {}",
+                node.version,
+                self.version
+            );
         }
         Ok(())
     }
@@ -90,11 +109,17 @@ pub struct NodeSpec {
 
 impl NodeSpec {
     pub fn new(kubelet: &str) -> Self {
-        Self { version: kubelet.into(), ..Self::default() }
+        Self {
+            version: kubelet.into(),
+            ..Self::default()
+        }
     }
 
     pub fn gates(self, gates: &str) -> Self {
-        Self { gates: gates.into(), ..self }
+        Self {
+            gates: gates.into(),
+            ..self
+        }
     }
 
     pub fn root(self, root: KubeletRoot) -> Self {
@@ -124,7 +149,10 @@ impl NodeSpec {
 
     /// Makes systemd the first process, and the kubelet a unit.
     pub fn systemd(self) -> Self {
-        Self { systemd: true, ..self }
+        Self {
+            systemd: true,
+            ..self
+        }
     }
 }
 
@@ -147,6 +175,10 @@ impl KubeletRoot {
 
     /// The root as the kubelet spells it.
     pub fn flag_value(self) -> &'static str {
-        if self == Self::Moved { Self::ELSEWHERE } else { Self::USUAL }
+        if self == Self::Moved {
+            Self::ELSEWHERE
+        } else {
+            Self::USUAL
+        }
     }
 }

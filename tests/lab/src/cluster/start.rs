@@ -39,7 +39,14 @@ impl ClusterSpec {
 
     pub fn try_start(&self) -> Result<Cluster> {
         static STARTED: AtomicUsize = AtomicUsize::new(1);
-        self.start_named(&format!("{}-{}", std::process::id(), STARTED.fetch_add(1, Ordering::Relaxed)), true)
+        self.start_named(
+            &format!(
+                "{}-{}",
+                std::process::id(),
+                STARTED.fetch_add(1, Ordering::Relaxed)
+            ),
+            true,
+        )
     }
 
     /// Starts a cluster that stays until [`Cluster::remove`].
@@ -58,7 +65,10 @@ impl ClusterSpec {
             if !owned {
                 Cluster::remove(name)?;
             }
-            return Err(error.context(format!("the cluster did not start; its logs are in {}", logs?.display())));
+            return Err(error.context(format!(
+                "the cluster did not start; its logs are in {}",
+                logs?.display()
+            )));
         }
         Ok(cluster)
     }
@@ -67,31 +77,58 @@ impl ClusterSpec {
         // Until the keeper holds its own lock, the directory looks abandoned.
         let _lock = home::lock("clusters")?;
         remove_abandoned_clusters()?;
-        ensure!(!dir.path().exists(), "a cluster named {} is running; `cargo lab down` removes it", dir.name());
+        ensure!(
+            !dir.path().exists(),
+            "a cluster named {} is running; `cargo lab down` removes it",
+            dir.name()
+        );
         // It holds keys that give root, since nodes and privileged pods are no security boundary.
         DirBuilder::new().mode(0o700).create(dir.path())?;
         self.write_files(dir)?;
 
         let log = File::create(dir.join("keeper.log"))?;
         let mut setsid = command("setsid");
-        setsid.args(["unshare", "--net"]).arg(dir.lab_program()).args(["internal", "keep"]).arg(dir.path());
-        setsid.args(owned.then_some("--owned")).env("UNMOOR_LAB_HOME", home::home()).current_dir("/");
-        let mut keeper = setsid.stdin(Stdio::piped()).stdout(log.try_clone()?).stderr(log).spawn()?;
-        let settled = || (dir.keeper_pid().is_ok() || !matches!(keeper.try_wait(), Ok(None))).then_some(());
+        setsid
+            .args(["unshare", "--net"])
+            .arg(dir.lab_program())
+            .args(["internal", "keep"])
+            .arg(dir.path());
+        setsid
+            .args(owned.then_some("--owned"))
+            .env("UNMOOR_LAB_HOME", home::home())
+            .current_dir("/");
+        let mut keeper = setsid
+            .stdin(Stdio::piped())
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .spawn()?;
+        let settled =
+            || (dir.keeper_pid().is_ok() || !matches!(keeper.try_wait(), Ok(None))).then_some(());
         poll("the keeper", PATIENCE, settled)?;
-        ensure!(dir.is_kept(), "the lab cannot run here: {}", fs::read_to_string(dir.join("keeper.log"))?.trim());
+        ensure!(
+            dir.is_kept(),
+            "the lab cannot run here: {}",
+            fs::read_to_string(dir.join("keeper.log"))?.trim()
+        );
         Ok(keeper)
     }
 
     fn write_files(&self, dir: &ClusterDir) -> Result<()> {
         dir.set_spec(self)?;
-        [dir.disks(), dir.devices(), dir.runs(), dir.work()].iter().try_for_each(fs::create_dir)?;
+        [dir.disks(), dir.devices(), dir.runs(), dir.work()]
+            .iter()
+            .try_for_each(fs::create_dir)?;
         link_or_copy(lab_program(), &dir.lab_program())?;
         credentials::write(dir, self)?;
         fs::write(dir.join("audit-policy.json"), audit::policy().to_string())?;
         fs::write(dir.join("busybox.tar"), image::busybox()?)?;
         for (index, (name, spec)) in self.node_names().iter().zip(&self.nodes).enumerate() {
-            NodeDisk { dir, name, number: index + 1 }.fill(spec)?;
+            NodeDisk {
+                dir,
+                name,
+                number: index + 1,
+            }
+            .fill(spec)?;
         }
         Ok(())
     }
@@ -112,27 +149,44 @@ impl Cluster {
             json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": namespace, "name": "default"}})
         });
         for account in &accounts {
-            poll("the first namespaces", seconds(30), || self.try_apply(account).ok())?;
+            poll("the first namespaces", seconds(30), || {
+                self.try_apply(account).ok()
+            })?;
         }
         if !spec.nodes.is_empty() {
-            csi::manifests(&spec.nodes).iter().try_for_each(|object| self.try_apply(object))?;
+            csi::manifests(&spec.nodes)
+                .iter()
+                .try_for_each(|object| self.try_apply(object))?;
         }
 
         self.try_start_component(Component::ControllerManager)?;
         self.try_start_component(Component::Scheduler)?;
-        spec.node_names().into_iter().try_for_each(|node| ask(&self.dir, &Request::Start(node)).map(drop))?;
-        self.await_object("/api/v1/namespaces/default/configmaps/kube-root-ca.crt", |_| true)?;
+        spec.node_names()
+            .into_iter()
+            .try_for_each(|node| ask(&self.dir, &Request::Start(node)).map(drop))?;
+        self.await_object(
+            "/api/v1/namespaces/default/configmaps/kube-root-ca.crt",
+            |_| true,
+        )?;
         for (name, node) in spec.node_names().iter().zip(&spec.nodes) {
             let path = format!("/api/v1/nodes/{name}");
-            self.await_object(&path, |node| is_ready(node) && items(node, "/spec/taints").is_empty())?;
-            let labels = node.labels.iter().filter_map(|label| label.split_once('='));
-            let labels: Map<_, _> = labels.map(|(key, value)| (key.to_owned(), value.into())).collect();
-            self.api.merge_patch(&path, &json!({"metadata": {"labels": labels}}))?;
-            self.await_object(&format!("/apis/storage.k8s.io/v1/csinodes/{name}"), |registered| {
-                items(registered, "/spec/drivers").len() == Driver::ALL.len()
+            self.await_object(&path, |node| {
+                is_ready(node) && items(node, "/spec/taints").is_empty()
             })?;
+            let labels = node.labels.iter().filter_map(|label| label.split_once('='));
+            let labels: Map<_, _> = labels
+                .map(|(key, value)| (key.to_owned(), value.into()))
+                .collect();
+            self.api
+                .merge_patch(&path, &json!({"metadata": {"labels": labels}}))?;
+            self.await_object(
+                &format!("/apis/storage.k8s.io/v1/csinodes/{name}"),
+                |registered| items(registered, "/spec/drivers").len() == Driver::ALL.len(),
+            )?;
         }
-        self.await_object("/api/v1/namespaces/kube-system/pods", |pods| items(pods, "/items").iter().all(is_ready))?;
+        self.await_object("/api/v1/namespaces/kube-system/pods", |pods| {
+            items(pods, "/items").iter().all(is_ready)
+        })?;
         self.clear_records();
         Ok(())
     }
@@ -142,7 +196,11 @@ impl Cluster {
         match component {
             // An API server that finds no etcd waits a second or more before it tries again.
             Component::Etcd => poll("etcd", PATIENCE, || {
-                self.network.enter(|| std::net::TcpStream::connect("127.0.0.1:2379").ok().map(drop))
+                self.network.enter(|| {
+                    std::net::TcpStream::connect("127.0.0.1:2379")
+                        .ok()
+                        .map(drop)
+                })
             }),
             Component::ApiServer => self.await_object("/readyz", |_| true),
             Component::ControllerManager | Component::Scheduler => Ok(()),
@@ -150,6 +208,9 @@ impl Cluster {
     }
 
     fn await_object(&self, path: &str, is_as_wanted: impl Fn(&Value) -> bool) -> Result<()> {
-        poll(path, PATIENCE, || self.api.get(path).ok().filter(&is_as_wanted)).map(drop)
+        poll(path, PATIENCE, || {
+            self.api.get(path).ok().filter(&is_as_wanted)
+        })
+        .map(drop)
     }
 }

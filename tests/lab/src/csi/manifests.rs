@@ -10,7 +10,10 @@ use crate::image::IMAGE;
 pub const MOVED_ROOT_LABEL: &str = "lab.test/moved-root";
 
 pub fn manifests(nodes: &[NodeSpec]) -> Vec<Value> {
-    let mut objects: Vec<_> = Driver::ALL.into_iter().flat_map(|driver| [csi_driver(driver), class(driver)]).collect();
+    let mut objects: Vec<_> = Driver::ALL
+        .into_iter()
+        .flat_map(|driver| [csi_driver(driver), class(driver)])
+        .collect();
     objects.push(plugin("csi-node", KubeletRoot::Standard, "DoesNotExist"));
     if nodes.iter().any(|node| node.root == KubeletRoot::Moved) {
         objects.push(plugin("csi-node-moved", KubeletRoot::Moved, "Exists"));
@@ -19,7 +22,11 @@ pub fn manifests(nodes: &[NodeSpec]) -> Vec<Value> {
 }
 
 fn csi_driver(driver: Driver) -> Value {
-    let lifecycle = if driver == Driver::Inline { "Ephemeral" } else { "Persistent" };
+    let lifecycle = if driver == Driver::Inline {
+        "Ephemeral"
+    } else {
+        "Persistent"
+    };
     json!({
         "apiVersion": "storage.k8s.io/v1",
         "kind": "CSIDriver",

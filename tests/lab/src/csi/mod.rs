@@ -25,7 +25,14 @@ pub enum Driver {
 }
 
 impl Driver {
-    pub const ALL: [Self; 6] = [Self::Disk, Self::Share, Self::Direct, Self::Deep, Self::Inline, Self::Rbd];
+    pub const ALL: [Self; 6] = [
+        Self::Disk,
+        Self::Share,
+        Self::Direct,
+        Self::Deep,
+        Self::Inline,
+        Self::Rbd,
+    ];
 
     /// Also the name of its StorageClass.
     pub fn name(self) -> &'static str {
@@ -48,7 +55,11 @@ impl Driver {
     }
 
     pub fn access_mode(self) -> &'static str {
-        if self.attaches() { "ReadWriteOnce" } else { "ReadWriteMany" }
+        if self.attaches() {
+            "ReadWriteOnce"
+        } else {
+            "ReadWriteMany"
+        }
     }
 }
 
@@ -57,15 +68,24 @@ pub(crate) const RBD_IMAGE_PREFIX: &str = "kubernetes-dynamic-pvc-";
 
 /// The disk behind a CSI volume handle or an RBD image. A migrated volume has both names.
 pub(crate) fn disk_name(handle: &str) -> &str {
-    let migrated = handle.strip_prefix("mig_").and_then(|rest| rest.split_once("_image-")?.1.rsplit_once('_'));
-    migrated.map(|(image, _pool)| image).or(handle.strip_prefix(RBD_IMAGE_PREFIX)).unwrap_or(handle)
+    let migrated = handle
+        .strip_prefix("mig_")
+        .and_then(|rest| rest.split_once("_image-")?.1.rsplit_once('_'));
+    migrated
+        .map(|(image, _pool)| image)
+        .or(handle.strip_prefix(RBD_IMAGE_PREFIX))
+        .unwrap_or(handle)
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn both_names_of_a_migrated_volume_mean_one_disk() {
-        for handle in ["db", "kubernetes-dynamic-pvc-db", "mig_mons-b7f67366bb43f32e07d8a261a7840da9_image-db_6c6162"] {
+        for handle in [
+            "db",
+            "kubernetes-dynamic-pvc-db",
+            "mig_mons-b7f67366bb43f32e07d8a261a7840da9_image-db_6c6162",
+        ] {
             assert_eq!(super::disk_name(handle), "db");
         }
     }

@@ -11,7 +11,8 @@ use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
 use rustix::mount::{MountFlags, UnmountFlags, mount, mount_bind};
 
 use super::messages::{
-    NodeCapabilities, NodeCapability, NodeInfo, PluginInfo, Publish, Rpc, STAGE_UNSTAGE_VOLUME, Stage, Undo,
+    NodeCapabilities, NodeCapability, NodeInfo, PluginInfo, Publish, Rpc, STAGE_UNSTAGE_VOLUME,
+    Stage, Undo,
 };
 use super::{Driver, grpc};
 use crate::on_node::{setting, use_disk};
@@ -22,13 +23,23 @@ pub fn serve(root: &Path) -> Result<()> {
     for driver in Driver::ALL {
         let endpoint = root.join("plugins").join(driver.name()).join("csi.sock");
         let service = listen(&endpoint)?;
-        let registration = listen(&root.join("plugins_registry").join(format!("{}-reg.sock", driver.name())))?;
-        threads.push(std::thread::spawn(move || grpc::serve(&service, |method, body| answer(driver, method, body))));
+        let registration = listen(
+            &root
+                .join("plugins_registry")
+                .join(format!("{}-reg.sock", driver.name())),
+        )?;
         threads.push(std::thread::spawn(move || {
-            grpc::serve(&registration, |method, _| Ok(register(driver, &endpoint, method)));
+            grpc::serve(&service, |method, body| answer(driver, method, body))
+        }));
+        threads.push(std::thread::spawn(move || {
+            grpc::serve(&registration, |method, _| {
+                Ok(register(driver, &endpoint, method))
+            });
         }));
     }
-    threads.into_iter().try_for_each(|thread| thread.join().ok().context("a driver crashed"))
+    threads
+        .into_iter()
+        .try_for_each(|thread| thread.join().ok().context("a driver crashed"))
 }
 
 fn listen(socket: &Path) -> Result<UnixListener> {
@@ -53,7 +64,14 @@ fn register(driver: Driver, endpoint: &Path, method: &str) -> Option<Vec<u8>> {
 
 fn answer(driver: Driver, method: &str, body: &[u8]) -> Result<Option<Vec<u8>>> {
     match method {
-        "NodeGetInfo" => return Ok(Some(NodeInfo { node_id: setting("node")? }.encode_to_vec())),
+        "NodeGetInfo" => {
+            return Ok(Some(
+                NodeInfo {
+                    node_id: setting("node")?,
+                }
+                .encode_to_vec(),
+            ));
+        }
         "NodeGetCapabilities" => return Ok(Some(capabilities(driver).encode_to_vec())),
         "NodeStageVolume" => stage(driver, &Stage::decode(body)?)?,
         "NodePublishVolume" => publish(driver, &Publish::decode(body)?)?,
@@ -65,12 +83,22 @@ fn answer(driver: Driver, method: &str, body: &[u8]) -> Result<Option<Vec<u8>>> 
 }
 
 fn capabilities(driver: Driver) -> NodeCapabilities {
-    let staging = driver.stages().then_some(NodeCapability { rpc: Some(Rpc { kind: STAGE_UNSTAGE_VOLUME }) });
-    NodeCapabilities { capabilities: staging.into_iter().collect() }
+    let staging = driver.stages().then_some(NodeCapability {
+        rpc: Some(Rpc {
+            kind: STAGE_UNSTAGE_VOLUME,
+        }),
+    });
+    NodeCapabilities {
+        capabilities: staging.into_iter().collect(),
+    }
 }
 
 fn staged_at(driver: Driver, staging_path: &str, volume_id: &str) -> PathBuf {
-    if driver == Driver::Deep { Path::new(staging_path).join(volume_id) } else { staging_path.into() }
+    if driver == Driver::Deep {
+        Path::new(staging_path).join(volume_id)
+    } else {
+        staging_path.into()
+    }
 }
 
 fn stage(driver: Driver, request: &Stage) -> Result<()> {
@@ -89,13 +117,19 @@ fn publish(driver: Driver, request: &Publish) -> Result<()> {
     }
     if request.capability.block.is_some() {
         File::create(target)?;
-        return Ok(mount_bind(use_disk(&request.volume_id, !driver.attaches())?, target)?);
+        return Ok(mount_bind(
+            use_disk(&request.volume_id, !driver.attaches())?,
+            target,
+        )?);
     }
     fs::create_dir_all(target)?;
     match driver {
         Driver::Inline => Ok(mount("tmpfs", target, "tmpfs", MountFlags::empty(), None)?),
         Driver::Direct => mount_disk(driver, &request.volume_id, target),
-        _ => Ok(mount_bind(staged_at(driver, &request.staging_path, &request.volume_id), target)?),
+        _ => Ok(mount_bind(
+            staged_at(driver, &request.staging_path, &request.volume_id),
+            target,
+        )?),
     }
 }
 
@@ -107,17 +141,23 @@ fn unpublish(request: &Undo) -> Result<()> {
 fn unstage(driver: Driver, request: &Undo) -> Result<()> {
     let point = staged_at(driver, &request.path, &request.volume_id);
     unmount(&point)?;
-    if driver == Driver::Deep { remove(&point) } else { Ok(()) }
+    if driver == Driver::Deep {
+        remove(&point)
+    } else {
+        Ok(())
+    }
 }
 
 fn mount_disk(driver: Driver, volume_id: &str, point: &Path) -> Result<()> {
     let device = use_disk(volume_id, !driver.attaches())?;
-    mount(&device, point, "ext4", MountFlags::empty(), None).with_context(|| format!("mount {device}"))
+    mount(&device, point, "ext4", MountFlags::empty(), None)
+        .with_context(|| format!("mount {device}"))
 }
 
 fn unmount(point: &Path) -> Result<()> {
     if is_mounted(point) {
-        rustix::mount::unmount(point, UnmountFlags::empty()).with_context(|| format!("umount {}", point.display()))?;
+        rustix::mount::unmount(point, UnmountFlags::empty())
+            .with_context(|| format!("umount {}", point.display()))?;
     }
     Ok(())
 }
@@ -130,8 +170,14 @@ fn is_mounted(path: &Path) -> bool {
 
 /// Removes a file or an empty directory, if it is there.
 fn remove(path: &Path) -> Result<()> {
-    match if path.is_dir() { fs::remove_dir(path) } else { fs::remove_file(path) } {
-        Err(error) if error.kind() != ErrorKind::NotFound => Err(error).context(format!("remove {}", path.display())),
+    match if path.is_dir() {
+        fs::remove_dir(path)
+    } else {
+        fs::remove_file(path)
+    } {
+        Err(error) if error.kind() != ErrorKind::NotFound => {
+            Err(error).context(format!("remove {}", path.display()))
+        }
         _ => Ok(()),
     }
 }

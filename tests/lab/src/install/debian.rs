@@ -33,28 +33,59 @@ const PACKAGES: [(&str, &str); 20] = [
 ];
 
 /// Services that Debian starts on installation. The lab runs its own copies.
-const SERVICES: [(&str, &str); 3] = [("containerd", "containerd"), ("etcd-server", "etcd"), ("openssh-server", "ssh")];
+const SERVICES: [(&str, &str); 3] = [
+    ("containerd", "containerd"),
+    ("etcd-server", "etcd"),
+    ("openssh-server", "ssh"),
+];
 
 pub fn missing() -> Vec<&'static str> {
-    let exists = |file: &str| crate::PATH.split(':').any(|directory| Path::new(directory).join(file).exists());
-    PACKAGES.iter().filter(|(_, file)| !exists(file)).map(|(package, _)| *package).collect()
+    let exists = |file: &str| {
+        crate::PATH
+            .split(':')
+            .any(|directory| Path::new(directory).join(file).exists())
+    };
+    PACKAGES
+        .iter()
+        .filter(|(_, file)| !exists(file))
+        .map(|(package, _)| *package)
+        .collect()
 }
 
 pub fn install(packages: &[&str]) -> Result<()> {
-    ensure!(is_on_path("apt-get"), "there is no apt-get here; install the equivalents of {}", packages.join(", "));
+    ensure!(
+        is_on_path("apt-get"),
+        "there is no apt-get here; install the equivalents of {}",
+        packages.join(", ")
+    );
     apt_get(&["update"])?;
     apt_get(&[&["install", "--yes", "--no-install-recommends"], packages].concat())?;
 
-    let started: Vec<_> =
-        SERVICES.iter().filter(|(package, _)| packages.contains(package)).map(|(_, unit)| unit).collect();
+    let started: Vec<_> = SERVICES
+        .iter()
+        .filter(|(package, _)| packages.contains(package))
+        .map(|(_, unit)| unit)
+        .collect();
     if !started.is_empty() && Path::new("/run/systemd/system").exists() {
-        run_visibly(Command::new("systemctl").args(["disable", "--now"]).args(started), seconds(120))?;
+        run_visibly(
+            Command::new("systemctl")
+                .args(["disable", "--now"])
+                .args(started),
+            seconds(120),
+        )?;
     }
     Ok(())
 }
 
 fn apt_get(arguments: &[&str]) -> Result<()> {
     let mut command = Command::new("apt-get");
-    command.env("DEBIAN_FRONTEND", "noninteractive").env("PATH", crate::PATH);
-    run_visibly(command.args(["-qq", "-o", "DPkg::Lock::Timeout=300"]).args(arguments), seconds(900))
+    command
+        .env("DEBIAN_FRONTEND", "noninteractive")
+        .env("PATH", crate::PATH);
+    run_visibly(
+        command
+            .args(["-qq", "-o", "DPkg::Lock::Timeout=300"])
+            .args(arguments),
+        seconds(900),
+    )
 }

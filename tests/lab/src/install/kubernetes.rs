@@ -13,7 +13,13 @@ use crate::home;
 use crate::process::{is_on_path, run, run_visibly};
 use crate::wait::seconds;
 
-const PROGRAMS: [&str; 5] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl", "kubelet"];
+const PROGRAMS: [&str; 5] = [
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+    "kubectl",
+    "kubelet",
+];
 
 /// Written last, so that an interrupted installation is done again.
 const MARKER: &str = "installed";
@@ -69,7 +75,16 @@ impl fmt::Display for Source {
 
 fn create_environment(prefix: &Path, version: &str) -> Result<()> {
     let mut command = Command::new("micromamba");
-    command.args(["create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix"]).arg(prefix);
+    command
+        .args([
+            "create",
+            "--quiet",
+            "--yes",
+            "--channel",
+            "conda-forge",
+            "--prefix",
+        ])
+        .arg(prefix);
     command.args(["server", "client"].map(|part| format!("kubernetes-{part}={version}")));
     run_visibly(&mut command, seconds(1200))
 }
@@ -85,22 +100,40 @@ fn each_program(prefix: &Path, fetch: impl Fn(&str, &Path) -> Result<()>) -> Res
 }
 
 fn copy(directory: &Path, name: &str, to: &Path) -> Result<()> {
-    let from = [directory.join(name), directory.join("bin").join(name)].into_iter().find(|path| path.is_file());
-    fs::copy(from.with_context(|| format!("there is no {name} in {}", directory.display()))?, to)?;
+    let from = [directory.join(name), directory.join("bin").join(name)]
+        .into_iter()
+        .find(|path| path.is_file());
+    fs::copy(
+        from.with_context(|| format!("there is no {name} in {}", directory.display()))?,
+        to,
+    )?;
     Ok(())
 }
 
 fn download(version: &str, name: &str, to: &Path) -> Result<()> {
-    let url = format!("https://dl.k8s.io/release/v{version}/bin/linux/{}/{name}", crate::image::architecture());
+    let url = format!(
+        "https://dl.k8s.io/release/v{version}/bin/linux/{}/{name}",
+        crate::image::architecture()
+    );
     let curl = || {
         let mut command = Command::new("curl");
-        command.args(["--fail", "--silent", "--show-error", "--location", "--retry", "3"]);
+        command.args([
+            "--fail",
+            "--silent",
+            "--show-error",
+            "--location",
+            "--retry",
+            "3",
+        ]);
         command
     };
     let published = run(curl().arg(format!("{url}.sha256")))?;
     run_visibly(curl().arg("--output").arg(to).arg(&url), seconds(1200))?;
     let mut digest = Sha256::new();
     std::io::copy(&mut File::open(to)?, &mut digest)?;
-    ensure!(published.starts_with(&format!("{:x}", digest.finalize())), "{url} does not match its checksum");
+    ensure!(
+        published.starts_with(&format!("{:x}", digest.finalize())),
+        "{url} does not match its checksum"
+    );
     Ok(())
 }

@@ -17,8 +17,11 @@ pub fn ensure_installed(versions: &[&str]) -> Result<()> {
         crate::version::minor(version)?;
     }
     let missing_releases = || {
-        let mut missing: Vec<_> =
-            versions.iter().copied().filter(|version| !kubernetes::is_installed(version)).collect();
+        let mut missing: Vec<_> = versions
+            .iter()
+            .copied()
+            .filter(|version| !kubernetes::is_installed(version))
+            .collect();
         missing.sort_unstable();
         missing.dedup();
         missing
@@ -28,14 +31,24 @@ pub fn ensure_installed(versions: &[&str]) -> Result<()> {
     }
 
     let _lock = home::lock("install")?;
-    let (packages, releases, source) = (debian::missing(), missing_releases(), kubernetes::Source::choose());
+    let (packages, releases, source) = (
+        debian::missing(),
+        missing_releases(),
+        kubernetes::Source::choose(),
+    );
     if !packages.is_empty() {
         ask(&format!("the Debian packages {}", packages.join(", ")))?;
         debian::install(&packages)?;
     }
     if !releases.is_empty() {
-        ask(&format!("Kubernetes {} from {source} into {}", releases.join(", "), home::releases().display()))?;
-        releases.iter().try_for_each(|version| source.install(version))?;
+        ask(&format!(
+            "Kubernetes {} from {source} into {}",
+            releases.join(", "),
+            home::releases().display()
+        ))?;
+        releases
+            .iter()
+            .try_for_each(|version| source.install(version))?;
     }
     Ok(())
 }
@@ -57,6 +70,9 @@ fn ask(what: &str) -> Result<()> {
     eprint!("lab: install {what}? [y/N] ");
     let mut answer = String::new();
     stdin().read_line(&mut answer)?;
-    ensure!(matches!(answer.trim(), "y" | "Y" | "yes"), "the lab cannot run without {what}");
+    ensure!(
+        matches!(answer.trim(), "y" | "Y" | "yes"),
+        "the lab cannot run without {what}"
+    );
     Ok(())
 }

@@ -45,9 +45,13 @@ fn remove_tree(cgroup: &Path) -> io::Result<()> {
 fn hierarchies() -> Result<Vec<PathBuf>> {
     let mounts = fs::read("/proc/self/mounts")?;
     let mounts = String::from_utf8_lossy(&mounts);
-    let points = mounts.lines().filter_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
-        [_, point, "cgroup" | "cgroup2", ..] if point.starts_with("/sys/fs/cgroup") => Some(point.into()),
-        _ => None,
-    });
+    let points = mounts
+        .lines()
+        .filter_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
+            [_, point, "cgroup" | "cgroup2", ..] if point.starts_with("/sys/fs/cgroup") => {
+                Some(point.into())
+            }
+            _ => None,
+        });
     Ok(points.collect())
 }

@@ -18,7 +18,8 @@ pub fn remove_abandoned_clusters() -> Result<()> {
     for entry in fs::read_dir(home::clusters())? {
         let dir = ClusterDir::at(entry?.path());
         if !dir.is_kept() && dir.path().exists() {
-            remove(&dir).with_context(|| format!("cannot remove the abandoned cluster {}", dir.name()))?;
+            remove(&dir)
+                .with_context(|| format!("cannot remove the abandoned cluster {}", dir.name()))?;
         }
     }
     Ok(())
@@ -32,9 +33,13 @@ pub fn remove(dir: &ClusterDir) -> Result<()> {
 
     let mut files = HashSet::new();
     collect_files(dir.path(), &mut files);
-    let ours: Vec<_> = Loop::all().filter(|device| files.contains(&device.backing_file())).collect();
+    let ours: Vec<_> = Loop::all()
+        .filter(|device| files.contains(&device.backing_file()))
+        .collect();
     let is_ours = |number| ours.iter().any(|device| device.number() == number);
-    Loop::all().filter(|lock| lock.stacked_on().is_some_and(is_ours)).try_for_each(Loop::detach)?;
+    Loop::all()
+        .filter(|lock| lock.stacked_on().is_some_and(is_ours))
+        .try_for_each(Loop::detach)?;
     ours.into_iter().try_for_each(Loop::detach)?;
 
     // Nothing is mounted below it here: every mount was made in a node's namespace. The lock goes last, or another
@@ -53,9 +58,14 @@ pub fn remove(dir: &ClusterDir) -> Result<()> {
 
 /// Ends what was run as the operator, such as unmoor's own children. Only the lab puts processes in this network.
 pub fn kill_others_in_network() {
-    let Ok(network) = fs::read_link("/proc/self/ns/net") else { return };
+    let Ok(network) = fs::read_link("/proc/self/ns/net") else {
+        return;
+    };
     for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let pid = process.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?));
+        let pid = process
+            .file_name()
+            .to_str()
+            .and_then(|name| Pid::from_raw(name.parse().ok()?));
         if let Some(pid) = pid.filter(|pid| *pid != rustix::process::getpid())
             && fs::read_link(process.path().join("ns/net")).is_ok_and(|theirs| theirs == network)
         {

@@ -24,7 +24,12 @@ pub enum Component {
 }
 
 impl Component {
-    pub const ALL: [Self; 4] = [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler];
+    pub const ALL: [Self; 4] = [
+        Self::Etcd,
+        Self::ApiServer,
+        Self::ControllerManager,
+        Self::Scheduler,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -43,12 +48,18 @@ impl Component {
         };
         let mut command = tethered(program, &dir.join(format!("{}.log", self.name())))?;
         // Memory is plentiful and processor time is not, so collect garbage less often.
-        command.current_dir(dir.path()).env("GOGC", "200").args(self.flags(&spec));
+        command
+            .current_dir(dir.path())
+            .env("GOGC", "200")
+            .args(self.flags(&spec));
         if self != Self::Etcd && !spec.gates.is_empty() {
             command.arg(format!("--feature-gates={}", spec.gates));
         }
         let child = command.spawn()?;
-        Ok(Launched { vital: Pid::from_child(&child), child })
+        Ok(Launched {
+            vital: Pid::from_child(&child),
+            child,
+        })
     }
 
     fn flags(self, spec: &ClusterSpec) -> Vec<String> {
@@ -57,7 +68,10 @@ impl Component {
              --kube-api-burst=400"
         );
         let (flags, extra) = match self {
-            Self::Etcd => ("--data-dir=etcd --unsafe-no-fsync --quota-backend-bytes=8000000000".into(), &[][..]),
+            Self::Etcd => (
+                "--data-dir=etcd --unsafe-no-fsync --quota-backend-bytes=8000000000".into(),
+                &[][..],
+            ),
             Self::ApiServer => (api_server_flags(), &spec.api_server_flags[..]),
             Self::ControllerManager => (
                 format!(
@@ -69,7 +83,11 @@ impl Component {
             ),
             Self::Scheduler => (client, &[][..]),
         };
-        flags.split(' ').map(str::to_owned).chain(extra.iter().cloned()).collect()
+        flags
+            .split(' ')
+            .map(str::to_owned)
+            .chain(extra.iter().cloned())
+            .collect()
     }
 }
 

@@ -28,17 +28,37 @@ impl Disks {
         if !link.is_symlink() {
             let image = dir.disks().join(disk);
             File::create(&image)?.set_len(DISK_SIZE)?;
-            run(command("mkfs.ext4").args(["-q", "-O", "^has_journal"]).arg(&image))?;
-            std::os::unix::fs::symlink(run(command("losetup").args(["--find", "--show"]).arg(&image))?, &link)?;
+            run(command("mkfs.ext4")
+                .args(["-q", "-O", "^has_journal"])
+                .arg(&image))?;
+            std::os::unix::fs::symlink(
+                run(command("losetup").args(["--find", "--show"]).arg(&image))?,
+                &link,
+            )?;
         }
 
         let mut also_on = Vec::new();
-        for other in dir.spec()?.node_names().into_iter().filter(|other| !shared && other != node) {
-            if mounts::on_node(dir, &other)?.iter().any(|mount| mount.disk == disk) {
+        for other in dir
+            .spec()?
+            .node_names()
+            .into_iter()
+            .filter(|other| !shared && other != node)
+        {
+            if mounts::on_node(dir, &other)?
+                .iter()
+                .any(|mount| mount.disk == disk)
+            {
                 also_on.push(other);
             }
         }
-        truth::record(dir, node, Event::DiskUsed { disk: disk.to_owned(), also_on })?;
+        truth::record(
+            dir,
+            node,
+            Event::DiskUsed {
+                disk: disk.to_owned(),
+                also_on,
+            },
+        )?;
         Ok(fs::read_link(link)?.to_string_lossy().into_owned())
     }
 
@@ -51,9 +71,17 @@ impl Disks {
 /// A real reboot ends the loop devices with which the kubelet locked raw block volumes.
 pub fn release_locks_of_dead_nodes(dir: &ClusterDir) -> Result<()> {
     let disks = mounts::disks_by_number(dir)?;
-    let living: Vec<_> = dir.spec()?.node_names().iter().filter_map(|node| dir.init_pid(node)).collect();
+    let living: Vec<_> = dir
+        .spec()?
+        .node_names()
+        .iter()
+        .filter_map(|node| dir.init_pid(node))
+        .collect();
     Loop::all()
-        .filter(|lock| lock.stacked_on().is_some_and(|number| disks.contains_key(&number)))
+        .filter(|lock| {
+            lock.stacked_on()
+                .is_some_and(|number| disks.contains_key(&number))
+        })
         .filter(|lock| !living.iter().any(|init| lock.is_backed_from_dev_of(*init)))
         .try_for_each(Loop::detach)
 }

@@ -23,9 +23,25 @@ pub fn boot(dir: &ClusterDir, node: &str, number: usize) -> Result<Launched> {
     disks::release_locks_of_dead_nodes(dir)?;
 
     let mut unshare = tethered("unshare", &dir.join(format!("{node}.log")))?;
-    unshare.args(["--mount", "--uts", "--ipc", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]);
-    unshare.args(["sh", "-c", FIRST_PROCESS, "sh"]).arg(dir.on_disk(node, "/usr/local/libexec/boot"));
-    let mut child = unshare.arg(dir.path()).arg(node).current_dir("/").stdin(Stdio::piped()).spawn()?;
+    unshare.args([
+        "--mount",
+        "--uts",
+        "--ipc",
+        "--net",
+        "--pid",
+        "--fork",
+        "--kill-child",
+        "--mount-proc",
+    ]);
+    unshare
+        .args(["sh", "-c", FIRST_PROCESS, "sh"])
+        .arg(dir.on_disk(node, "/usr/local/libexec/boot"));
+    let mut child = unshare
+        .arg(dir.path())
+        .arg(node)
+        .current_dir("/")
+        .stdin(Stdio::piped())
+        .spawn()?;
     match switch_on(dir, node, number, &mut child) {
         Ok(vital) => Ok(Launched { child, vital }),
         Err(error) => {
@@ -38,12 +54,18 @@ pub fn boot(dir: &ClusterDir, node: &str, number: usize) -> Result<Launched> {
 
 fn switch_on(dir: &ClusterDir, node: &str, number: usize, unshare: &mut Child) -> Result<Pid> {
     let children = format!("/proc/{0}/task/{0}/children", unshare.id());
-    let init: u32 = poll("its first process", seconds(30), || fs::read_to_string(&children).ok()?.trim().parse().ok())?;
+    let init: u32 = poll("its first process", seconds(30), || {
+        fs::read_to_string(&children).ok()?.trim().parse().ok()
+    })?;
     cgroups::create(&dir.cgroup(node), init)?;
     plug_in(node, number, init)?;
     dir.set_init_pid(node, init)?;
     truth::record(dir, node, Event::Booted)?;
-    unshare.stdin.take().context("stdin is a pipe")?.write_all(b"\n")?;
+    unshare
+        .stdin
+        .take()
+        .context("stdin is a pipe")?
+        .write_all(b"\n")?;
     Pid::from_raw(init.try_into()?).context("a process has an id")
 }
 
@@ -54,7 +76,9 @@ fn plug_in(node: &str, number: usize, init: u32) -> Result<()> {
     ip(
         command("ip"),
         &[
-            &format!("link add {node} type veth peer name eth0 address 02:00:00:00:00:{number:02x} netns {init}"),
+            &format!(
+                "link add {node} type veth peer name eth0 address 02:00:00:00:00:{number:02x} netns {init}"
+            ),
             &format!("link set {node} master br0 up"),
             &format!("route replace {} via {address}", pod_range(number)),
         ],

@@ -43,7 +43,10 @@ pub fn keep(dir: &ClusterDir, owned: bool) -> Result<()> {
     let lock = File::create(dir.lock())?;
     lock.lock()?;
     // This fails in a network that is in use, where the loopback device is up: cleaning up ends all that is inside.
-    anyhow::ensure!(run(command("ip").args(["link", "show", "up"]))?.is_empty(), "the keeper needs a new network");
+    anyhow::ensure!(
+        run(command("ip").args(["link", "show", "up"]))?.is_empty(),
+        "the keeper needs a new network"
+    );
     ip(
         command("ip"),
         &[
@@ -72,7 +75,10 @@ pub fn keep(dir: &ClusterDir, owned: bool) -> Result<()> {
 
     ended.recv()?;
     keeper.disks.close();
-    keeper.services.values().for_each(|service| service.retire());
+    keeper
+        .services
+        .values()
+        .for_each(|service| service.retire());
     cleanup::kill_others_in_network();
     cleanup::remove(dir)
 }
@@ -82,32 +88,57 @@ impl Keeper {
         let mut services = BTreeMap::new();
         for component in Component::ALL {
             let dir = dir.clone();
-            services.insert(component.name().to_owned(), Service::new(move || component.launch(&dir)));
+            services.insert(
+                component.name().to_owned(),
+                Service::new(move || component.launch(&dir)),
+            );
         }
         for (index, node) in dir.spec()?.node_names().into_iter().enumerate() {
             let dir = dir.clone();
-            services.insert(node.clone(), Service::new(move || machine::boot(&dir, &node, index + 1)));
+            services.insert(
+                node.clone(),
+                Service::new(move || machine::boot(&dir, &node, index + 1)),
+            );
         }
 
         let api = Api::connect(dir, Network::of_process(std::process::id())?)?;
         let detach_delay = Arc::default();
         let attacher = attacher::Attacher::new(api.clone(), dir.clone(), Arc::clone(&detach_delay));
-        control(api.clone(), attacher::ATTACHMENTS, move |_, attachment| attacher.answer(attachment));
-        control(api, "/api/v1/persistentvolumeclaims", provisioner::provision);
-        Ok(Self { dir: dir.clone(), services, disks: disks::Disks::default(), detach_delay })
+        control(api.clone(), attacher::ATTACHMENTS, move |_, attachment| {
+            attacher.answer(attachment)
+        });
+        control(
+            api,
+            "/api/v1/persistentvolumeclaims",
+            provisioner::provision,
+        );
+        Ok(Self {
+            dir: dir.clone(),
+            services,
+            disks: disks::Disks::default(),
+            detach_delay,
+        })
     }
 
     fn handle(&self, request: Request, end: &mpsc::Sender<()>) -> Result<String> {
-        let service = |name: &str| self.services.get(name).with_context(|| format!("the cluster has no {name}"));
+        let service = |name: &str| {
+            self.services
+                .get(name)
+                .with_context(|| format!("the cluster has no {name}"))
+        };
         match request {
             Request::Start(name) => service(&name)?.start(),
             Request::Stop(name) => service(&name)?.stop(),
-            Request::DelayDetach(delay) => *self.detach_delay.lock().expect("no panic holds it") = delay,
+            Request::DelayDetach(delay) => {
+                *self.detach_delay.lock().expect("no panic holds it") = delay
+            }
             Request::KubeletStarts { node, kubelet } => {
                 let mounted = crate::mounts::on_node(&self.dir, &node)?;
                 truth::record(&self.dir, &node, Event::KubeletStarted { kubelet, mounted })?;
             }
-            Request::UseDisk { node, disk, shared } => return self.disks.lend(&self.dir, &node, &disk, shared),
+            Request::UseDisk { node, disk, shared } => {
+                return self.disks.lend(&self.dir, &node, &disk, shared);
+            }
             Request::Remove => end.send(())?,
         }
         Ok(String::new())
@@ -115,7 +146,11 @@ impl Keeper {
 }
 
 /// Runs a controller over a collection. After any error it starts again from the full list.
-fn control(api: Api, path: &'static str, reconcile: impl Fn(&Api, Value) -> Result<()> + Send + 'static) {
+fn control(
+    api: Api,
+    path: &'static str,
+    reconcile: impl Fn(&Api, Value) -> Result<()> + Send + 'static,
+) {
     thread::spawn(move || {
         loop {
             if let Err(error) = api.watch(path, |object| reconcile(&api, object)) {

@@ -7,8 +7,15 @@ use crate::api::{Api, text};
 use crate::csi::Driver;
 
 pub fn provision(api: &Api, claim: Value) -> Result<()> {
-    let (name, uid, wanted) = (text(&claim, "/metadata/name"), text(&claim, "/metadata/uid"), &claim["spec"]);
-    let Some(driver) = Driver::ALL.into_iter().find(|driver| wanted["storageClassName"] == driver.name()) else {
+    let (name, uid, wanted) = (
+        text(&claim, "/metadata/name"),
+        text(&claim, "/metadata/uid"),
+        &claim["spec"],
+    );
+    let Some(driver) = Driver::ALL
+        .into_iter()
+        .find(|driver| wanted["storageClassName"] == driver.name())
+    else {
         return Ok(());
     };
     if !text(wanted, "/volumeName").is_empty() {
@@ -28,5 +35,6 @@ pub fn provision(api: &Api, claim: Value) -> Result<()> {
             "csi": {"driver": driver.name(), "volumeHandle": volume_name},
         },
     });
-    api.apply(&format!("/api/v1/persistentvolumes/{volume_name}"), &volume).map(drop)
+    api.apply(&format!("/api/v1/persistentvolumes/{volume_name}"), &volume)
+        .map(drop)
 }

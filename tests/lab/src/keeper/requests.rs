@@ -32,7 +32,8 @@ pub enum Request {
 }
 
 pub fn ask(dir: &ClusterDir, request: &Request) -> Result<String> {
-    let stream = UnixStream::connect(dir.socket()).context("the cluster's keeper is not running")?;
+    let stream =
+        UnixStream::connect(dir.socket()).context("the cluster's keeper is not running")?;
     send(&stream, request)?;
     receive::<Result<String, String>>(&stream)?.map_err(anyhow::Error::msg)
 }
@@ -41,8 +42,14 @@ pub fn serve(listener: &UnixListener, handle: impl Fn(Request) -> Result<String>
     let handle = &handle;
     std::thread::scope(|scope| {
         for stream in listener.incoming().flatten() {
-            scope
-                .spawn(move || send(&stream, &receive(&stream).and_then(handle).map_err(|error| format!("{error:#}"))));
+            scope.spawn(move || {
+                send(
+                    &stream,
+                    &receive(&stream)
+                        .and_then(handle)
+                        .map_err(|error| format!("{error:#}")),
+                )
+            });
         }
     });
 }

@@ -59,7 +59,10 @@ impl Service {
         if let Some(pid) = state.vital {
             let _ = kill_process(pid, Signal::KILL);
         }
-        drop(self.changed.wait_timeout_while(state, seconds(30), |state| state.vital.is_some()));
+        drop(
+            self.changed
+                .wait_timeout_while(state, seconds(30), |state| state.vital.is_some()),
+        );
     }
 
     /// Stops it for good.
@@ -70,7 +73,10 @@ impl Service {
 
     fn run_once(&self, launch: impl Fn() -> Result<Launched>) -> Result<()> {
         let idle = |state: &mut State| !state.wanted || state.retired;
-        let mut state = self.changed.wait_while(self.state(), idle).expect("no panic holds it");
+        let mut state = self
+            .changed
+            .wait_while(self.state(), idle)
+            .expect("no panic holds it");
         let Launched { mut child, vital } = launch()?;
         state.vital = Some(vital);
         drop(state);
@@ -90,7 +96,12 @@ impl Service {
 pub fn tethered(program: impl AsRef<Path>, log: &Path) -> Result<Command> {
     let log = File::options().append(true).create(true).open(log)?;
     let mut command = command("setpriv");
-    command.args(["--pdeathsig", "KILL", "--"]).arg(program.as_ref());
-    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+    command
+        .args(["--pdeathsig", "KILL", "--"])
+        .arg(program.as_ref());
+    command
+        .stdin(Stdio::null())
+        .stdout(log.try_clone()?)
+        .stderr(log);
     Ok(command)
 }

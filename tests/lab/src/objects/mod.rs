@@ -59,7 +59,9 @@ impl Manifest for Budget {
 fn merge(target: &mut Value, patch: Value) {
     match (target, patch) {
         (Value::Object(target), Value::Object(patch)) => {
-            patch.into_iter().for_each(|(key, value)| merge(target.entry(key).or_insert(Value::Null), value));
+            patch
+                .into_iter()
+                .for_each(|(key, value)| merge(target.entry(key).or_insert(Value::Null), value));
         }
         (target, patch) => *target = patch,
     }

@@ -17,10 +17,22 @@ impl Via {
     pub fn flags(self, cluster: &Cluster) -> Vec<String> {
         let own = match self {
             Self::Pod => vec![],
-            Self::Ssh => vec!["--ssh-option=-F".to_owned(), format!("--ssh-option={}", cluster.ssh_config())],
-            Self::Command => vec![format!("--host-command={}", Self::template(cluster).join(" "))],
+            Self::Ssh => vec![
+                "--ssh-option=-F".to_owned(),
+                format!("--ssh-option={}", cluster.ssh_config()),
+            ],
+            Self::Command => vec![format!(
+                "--host-command={}",
+                Self::template(cluster).join(" ")
+            )],
         };
-        [format!("--via={}", self.name()), format!("--host-image={IMAGE}")].into_iter().chain(own).collect()
+        [
+            format!("--via={}", self.name()),
+            format!("--host-image={IMAGE}"),
+        ]
+        .into_iter()
+        .chain(own)
+        .collect()
     }
 
     /// The plan's `host`.
@@ -36,9 +48,15 @@ impl Via {
 
     /// The argv that runs a command on `{node}`.
     pub fn template(cluster: &Cluster) -> Vec<String> {
-        let [program, dir] =
-            [&cluster.dir().lab_program(), cluster.dir().path()].map(|path| path.display().to_string());
-        vec![program, "internal".into(), "enter".into(), dir, "{node}".into()]
+        let [program, dir] = [&cluster.dir().lab_program(), cluster.dir().path()]
+            .map(|path| path.display().to_string());
+        vec![
+            program,
+            "internal".into(),
+            "enter".into(),
+            dir,
+            "{node}".into(),
+        ]
     }
 
     fn name(self) -> &'static str {
@@ -61,7 +79,11 @@ pub struct Plan<'a> {
 impl<'a> Plan<'a> {
     /// A plan with no target and no steps.
     pub fn new(cluster: &'a Cluster, name: &str, via: Via) -> Self {
-        Self { cluster, name: name.into(), spec: json!({"nodes": {"all": true}, "host": via.host(cluster)}) }
+        Self {
+            cluster,
+            name: name.into(),
+            spec: json!({"nodes": {"all": true}, "host": via.host(cluster)}),
+        }
     }
 
     /// A plan that moves kubelets to `version` with one step.
@@ -74,7 +96,10 @@ impl<'a> Plan<'a> {
     }
 
     pub fn named(self, name: &str) -> Self {
-        Self { name: name.into(), ..self }
+        Self {
+            name: name.into(),
+            ..self
+        }
     }
 
     pub fn target(self, version: &str) -> Self {
@@ -112,7 +137,8 @@ impl<'a> Plan<'a> {
     pub fn write(&self) -> String {
         let metadata = json!({"name": self.name});
         let plan = json!({"apiVersion": "unmoor/v1", "kind": "UpgradePlan", "metadata": metadata, "spec": self.spec});
-        self.cluster.write_file(&format!("{}.yaml", self.name), &format!("{plan:#}\n"))
+        self.cluster
+            .write_file(&format!("{}.yaml", self.name), &format!("{plan:#}\n"))
     }
 
     /// Runs `unmoor apply --yes` with this plan to its end.
@@ -123,6 +149,7 @@ impl<'a> Plan<'a> {
 
     #[track_caller]
     pub fn spawn_apply(&self) -> crate::process::Process {
-        self.cluster.spawn_unmoor(&["apply", "-f", &self.write(), "--yes"])
+        self.cluster
+            .spawn_unmoor(&["apply", "-f", &self.write(), "--yes"])
     }
 }

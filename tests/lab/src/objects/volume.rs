@@ -16,7 +16,10 @@ pub struct Volume {
 impl Volume {
     pub fn new(name: &str, driver: Driver) -> Self {
         let source = json!({"csi": {"driver": driver.name(), "volumeHandle": name}});
-        Self { access_mode: driver.access_mode(), ..Self::with_source(name, source) }
+        Self {
+            access_mode: driver.access_mode(),
+            ..Self::with_source(name, source)
+        }
     }
 
     pub fn disk(name: &str) -> Self {
@@ -41,15 +44,27 @@ impl Volume {
 
     /// `source` is merged into the PersistentVolume's spec.
     pub fn with_source(name: &str, source: Value) -> Self {
-        Self { name: name.into(), block: false, namespace: "default".into(), access_mode: "ReadWriteOnce", source }
+        Self {
+            name: name.into(),
+            block: false,
+            namespace: "default".into(),
+            access_mode: "ReadWriteOnce",
+            source,
+        }
     }
 
     pub fn block(self) -> Self {
-        Self { block: true, ..self }
+        Self {
+            block: true,
+            ..self
+        }
     }
 
     pub fn namespace(self, namespace: &str) -> Self {
-        Self { namespace: namespace.into(), ..self }
+        Self {
+            namespace: namespace.into(),
+            ..self
+        }
     }
 }
 
@@ -74,6 +89,11 @@ impl Manifest for Volume {
             json!({"kind": "PersistentVolume", "metadata": {"name": name}, "spec": volume}),
             json!({"kind": "PersistentVolumeClaim", "metadata": claim_name, "spec": claim}),
         ];
-        self.source.get("rbd").map(|_| key).into_iter().chain(pair).collect()
+        self.source
+            .get("rbd")
+            .map(|_| key)
+            .into_iter()
+            .chain(pair)
+            .collect()
     }
 }

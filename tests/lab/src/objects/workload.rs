@@ -25,7 +25,8 @@ impl Workload {
     }
 
     pub fn stateful_set(name: &str, replicas: u32) -> Self {
-        let spec = json!({"replicas": replicas, "serviceName": name, "podManagementPolicy": "Parallel"});
+        let spec =
+            json!({"replicas": replicas, "serviceName": name, "podManagementPolicy": "Parallel"});
         Self::new("StatefulSet", name, spec)
     }
 
@@ -39,7 +40,13 @@ impl Workload {
             "metadata": {"labels": {"app": name}},
             "spec": {"containers": [{"name": "app", "image": IMAGE}]},
         });
-        Self { kind, metadata: json!({"name": name}), spec, template }.stops_after(0)
+        Self {
+            kind,
+            metadata: json!({"name": name}),
+            spec,
+            template,
+        }
+        .stops_after(0)
     }
 
     pub fn name(&self) -> &str {
@@ -63,7 +70,11 @@ impl Workload {
     }
 
     pub fn mounts_sub_path(self, volume: &Volume, sub_path: &str) -> Self {
-        self.attach(Some(json!({"persistentVolumeClaim": {"claimName": volume.name}})), false, Some(sub_path))
+        self.attach(
+            Some(json!({"persistentVolumeClaim": {"claimName": volume.name}})),
+            false,
+            Some(sub_path),
+        )
     }
 
     /// Mounts any volume source, such as `{"emptyDir": {}}`.
@@ -73,7 +84,9 @@ impl Workload {
 
     /// A generic ephemeral volume.
     pub fn ephemeral(self, driver: Driver) -> Self {
-        self.mounts_source(json!({"ephemeral": {"volumeClaimTemplate": {"spec": claim_on(driver)}}}))
+        self.mounts_source(
+            json!({"ephemeral": {"volumeClaimTemplate": {"spec": claim_on(driver)}}}),
+        )
     }
 
     pub fn inline_csi(self) -> Self {
@@ -82,7 +95,8 @@ impl Workload {
 
     /// A volume for each pod of a StatefulSet. Its disk is named `data-POD-` and a few digits.
     pub fn claim_template(mut self, driver: Driver) -> Self {
-        let template = json!({"metadata": {"name": self.next_volume_name()}, "spec": claim_on(driver)});
+        let template =
+            json!({"metadata": {"name": self.next_volume_name()}, "spec": claim_on(driver)});
         push(&mut self.spec["volumeClaimTemplates"], template);
         self.attach(None, false, None)
     }
@@ -107,7 +121,9 @@ impl Workload {
 
     /// Takes this many seconds to end after SIGTERM, within its grace period.
     pub fn stops_after(self, seconds: u32) -> Self {
-        self.script(&format!("trap 'sleep {seconds}; exit 0' TERM; sleep 2147483647 & wait"))
+        self.script(&format!(
+            "trap 'sleep {seconds}; exit 0' TERM; sleep 2147483647 & wait"
+        ))
     }
 
     pub fn script(self, script: &str) -> Self {
@@ -156,8 +172,14 @@ impl Workload {
             push(&mut self.template["spec"]["volumes"], source);
         }
         let (field, mut usage) = match block {
-            true => ("volumeDevices", json!({"name": name, "devicePath": format!("/dev/{name}")})),
-            false => ("volumeMounts", json!({"name": name, "mountPath": format!("/{name}")})),
+            true => (
+                "volumeDevices",
+                json!({"name": name, "devicePath": format!("/dev/{name}")}),
+            ),
+            false => (
+                "volumeMounts",
+                json!({"name": name, "mountPath": format!("/{name}")}),
+            ),
         };
         if let Some(sub_path) = sub_path {
             usage["subPath"] = sub_path.into();
@@ -168,7 +190,11 @@ impl Workload {
 
     fn next_volume_name(&self) -> String {
         let container = &self.template["spec"]["containers"][0];
-        match ["/volumeMounts", "/volumeDevices"].map(|field| crate::api::items(container, field).len()).iter().sum() {
+        match ["/volumeMounts", "/volumeDevices"]
+            .map(|field| crate::api::items(container, field).len())
+            .iter()
+            .sum()
+        {
             0_usize => "data".to_owned(),
             earlier => format!("data{}", earlier + 1),
         }

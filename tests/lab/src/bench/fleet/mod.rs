@@ -42,7 +42,11 @@ impl Fleet {
         let cut = |(object, copies)| (Stencil::cut(&cluster, &object), copies);
         let stencils: Vec<_> = objects::all().into_iter().map(cut).collect();
         Stencil::remove_originals(&cluster, stencils.iter().map(|(stencil, _)| stencil));
-        Self { cluster, nodes: 0, stencils }
+        Self {
+            cluster,
+            nodes: 0,
+            stencils,
+        }
     }
 
     /// Takes a whole number of pools.
@@ -52,7 +56,9 @@ impl Fleet {
                 Copies::Every(step) => (*step, 0..1),
                 Copies::Replicas(replicas) => (1, replicas.clone()),
             };
-            let places = (self.nodes..nodes).step_by(step).flat_map(|node| replicas.clone().map(move |r| (node, r)));
+            let places = (self.nodes..nodes)
+                .step_by(step)
+                .flat_map(|node| replicas.clone().map(move |r| (node, r)));
             let copy = |(node, replica)| {
                 let pool = node / POOL_SIZE;
                 let app = pool * POOL_SIZE + (node + replica) % POOL_SIZE;
@@ -63,9 +69,15 @@ impl Fleet {
         self.nodes = nodes;
 
         let page = self.cluster.api().get("/api/v1/pods?limit=1").or_fail();
-        assert_eq!(page["metadata"]["remainingItemCount"], nodes * PODS_PER_NODE - 1, "the API server lacks some pods");
+        assert_eq!(
+            page["metadata"]["remainingItemCount"],
+            nodes * PODS_PER_NODE - 1,
+            "the API server lacks some pods"
+        );
         let latest = crate::api::text(&page, "/metadata/resourceVersion");
         let cached = format!("/api/v1/namespaces/default/pods?resourceVersion={latest}");
-        wait_until("the API server's cache to catch up", || self.cluster.api().get(&cached).is_ok());
+        wait_until("the API server's cache to catch up", || {
+            self.cluster.api().get(&cached).is_ok()
+        });
     }
 }

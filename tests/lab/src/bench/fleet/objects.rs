@@ -14,24 +14,53 @@ const THEN: &str = "2025-01-01T00:00:00Z";
 pub fn all() -> Vec<(Value, Copies)> {
     let team = format!("team-{TEAM}");
     let web = workload("ReplicaSet", &team, &format!("web-{APP}"), WEB_REPLICAS);
-    let database = workload("StatefulSet", &team, &format!("db-{APP}"), DATABASE_REPLICAS);
-    let agents: Vec<_> = (0..AGENTS).map(|number| daemon_set(&format!("agent{number}-{POOL}"))).collect();
-    let account = json!({"kind": "ServiceAccount", "metadata": {"namespace": team, "name": "default"}});
+    let database = workload(
+        "StatefulSet",
+        &team,
+        &format!("db-{APP}"),
+        DATABASE_REPLICAS,
+    );
+    let agents: Vec<_> = (0..AGENTS)
+        .map(|number| daemon_set(&format!("agent{number}-{POOL}")))
+        .collect();
+    let account =
+        json!({"kind": "ServiceAccount", "metadata": {"namespace": team, "name": "default"}});
     let mut objects = vec![
-        (json!({"kind": "Namespace", "metadata": {"name": team}}), Copies::Every(TEAM_SIZE)),
+        (
+            json!({"kind": "Namespace", "metadata": {"name": team}}),
+            Copies::Every(TEAM_SIZE),
+        ),
         (account, Copies::Every(TEAM_SIZE)),
     ];
-    let each_node = [node(), csi_node(), budget(&web), budget(&database), web.clone(), database.clone()];
+    let each_node = [
+        node(),
+        csi_node(),
+        budget(&web),
+        budget(&database),
+        web.clone(),
+        database.clone(),
+    ];
     objects.extend(each_node.map(|object| (object, Copies::Every(1))));
-    objects.extend(agents.iter().map(|agent| (agent.clone(), Copies::Every(POOL_SIZE))));
+    objects.extend(
+        agents
+            .iter()
+            .map(|agent| (agent.clone(), Copies::Every(POOL_SIZE))),
+    );
 
-    let mut pods: Vec<_> = agents.iter().map(|agent| (pod(agent, NODE), Copies::Every(1))).collect();
+    let mut pods: Vec<_> = agents
+        .iter()
+        .map(|agent| (pod(agent, NODE), Copies::Every(1)))
+        .collect();
     for ordinal in 0..DATABASE_REPLICAS {
-        let (claim, copies) = (format!("data-db-{APP}-{ordinal}"), || Copies::Replicas(ordinal..ordinal + 1));
+        let (claim, copies) = (format!("data-db-{APP}-{ordinal}"), || {
+            Copies::Replicas(ordinal..ordinal + 1)
+        });
         objects.extend(storage(&team, &claim, ordinal).map(|object| (object, copies())));
         let mut pod = pod(&database, &ordinal.to_string());
-        pod["spec"]["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]);
-        pod["spec"]["containers"][0]["volumeMounts"] = json!([{"name": "data", "mountPath": "/data"}]);
+        pod["spec"]["volumes"] =
+            json!([{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]);
+        pod["spec"]["containers"][0]["volumeMounts"] =
+            json!([{"name": "data", "mountPath": "/data"}]);
         pods.push((pod, copies()));
     }
     pods.push((pod(&web, REPLICA), Copies::Replicas(0..WEB_REPLICAS)));
@@ -47,7 +76,11 @@ pub fn all() -> Vec<(Value, Copies)> {
 
 /// The same for a copy and for the objects that refer to it, as long as `name` ends in a placeholder.
 fn uid(name: &str) -> String {
-    format!("{:0>8}-0000-4000-9000-000000{}", name.split('-').next().unwrap_or_default(), &name[name.len() - 6..])
+    format!(
+        "{:0>8}-0000-4000-9000-000000{}",
+        name.split('-').next().unwrap_or_default(),
+        &name[name.len() - 6..]
+    )
 }
 
 fn volume_name(ordinal: usize) -> String {
@@ -56,9 +89,15 @@ fn volume_name(ordinal: usize) -> String {
 
 fn node() -> Value {
     let name = format!("node-{NODE}");
-    let volumes = (0..DATABASE_REPLICAS).map(|ordinal| format!("kubernetes.io/csi/{DRIVER}^{}", volume_name(ordinal)));
+    let volumes = (0..DATABASE_REPLICAS)
+        .map(|ordinal| format!("kubernetes.io/csi/{DRIVER}^{}", volume_name(ordinal)));
     let condition = |(kind, status)| json!({"type": kind, "status": status, "reason": "Kubelet", "lastHeartbeatTime": THEN, "lastTransitionTime": THEN});
-    let states = [("MemoryPressure", "False"), ("DiskPressure", "False"), ("PIDPressure", "False"), ("Ready", "True")];
+    let states = [
+        ("MemoryPressure", "False"),
+        ("DiskPressure", "False"),
+        ("PIDPressure", "False"),
+        ("Ready", "True"),
+    ];
     let room = json!({"cpu": "16", "memory": "64Gi", "pods": "110"});
     json!({
         "kind": "Node",
@@ -92,9 +131,9 @@ fn csi_node() -> Value {
 }
 
 fn workload(kind: &str, namespace: &str, name: &str, replicas: usize) -> Value {
-    let container =
-        json!({"name": "app", "image": IMAGE, "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}}});
-    let template = json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [container]}});
+    let container = json!({"name": "app", "image": IMAGE, "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}}});
+    let template =
+        json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [container]}});
     json!({
         "kind": kind,
         "metadata": {"namespace": namespace, "name": name, "uid": uid(name)},
@@ -116,7 +155,10 @@ fn daemon_set(name: &str) -> Value {
 }
 
 fn budget(workload: &Value) -> Value {
-    let (metadata, replicas) = (&workload["metadata"], workload["spec"]["replicas"].as_u64().unwrap_or_default());
+    let (metadata, replicas) = (
+        &workload["metadata"],
+        workload["spec"]["replicas"].as_u64().unwrap_or_default(),
+    );
     json!({
         "kind": "PodDisruptionBudget",
         "metadata": {"namespace": metadata["namespace"], "name": metadata["name"]},
@@ -132,7 +174,11 @@ fn budget(workload: &Value) -> Value {
 }
 
 fn storage(namespace: &str, claim: &str, ordinal: usize) -> [Value; 3] {
-    let (volume, size, modes) = (volume_name(ordinal), json!({"storage": "10Gi"}), ["ReadWriteOnce"]);
+    let (volume, size, modes) = (
+        volume_name(ordinal),
+        json!({"storage": "10Gi"}),
+        ["ReadWriteOnce"],
+    );
     let claim = json!({"namespace": namespace, "name": claim, "uid": uid(&volume)});
     let source = json!({"driver": DRIVER, "volumeHandle": volume, "fsType": "ext4"});
     [
