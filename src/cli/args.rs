@@ -6,7 +6,7 @@ use clap::{Parser, Subcommand};
 
 use super::options::ClusterOptions;
 use super::{apply, check, drain, print, release, repair, scan, snapshot, status, verify};
-use crate::model::finding::Severity;
+use crate::model::rule::Severity;
 use crate::output::Format;
 
 const AFTER_HELP: &str = "\

@@ -11,9 +11,9 @@ use crate::cluster::Scope;
 use crate::cluster::permissions::Work;
 use crate::engine::{self, Goal};
 use crate::model::cluster::Cluster;
-use crate::model::finding::{Finding, Severity};
+use crate::model::finding::Finding;
 use crate::model::report::{Failure, NodeReport, Report};
-use crate::model::rule::Rule;
+use crate::model::rule::{Rule, Severity};
 use crate::model::text::count;
 use crate::plan::{Plan, Via};
 use crate::rules::fleet::{self, Sights};
@@ -165,6 +165,7 @@ async fn access(context: &Context, names: &[String]) -> Result<Vec<Finding>, Fai
 }
 
 fn unchecked(message: &str) -> Finding {
-    Finding::note(Rule::NotInspected, message)
+    Finding::new(Rule::NotInspected, message)
+        .graded(Severity::Note)
         .remedy("Run apply --dry-run with the credentials that will run the plan.")
 }

@@ -22,9 +22,9 @@ use std::process::ExitCode;
 
 use clap::{Parser, ValueEnum};
 
-use crate::model::finding::{Finding, Severity};
+use crate::model::finding::Finding;
 use crate::model::report::{Failure, Outcome, Report};
-use crate::model::rule::Rule;
+use crate::model::rule::{Rule, Severity};
 use crate::output::{self, Events, Format, PlanSource};
 use args::{Cli, Command};
 
@@ -137,9 +137,8 @@ async fn dispatch(command: Command, invocation: &Invocation) -> Result<Output, S
 
 fn failed(command: &'static str, failure: Failure) -> Report {
     // The only failure that blocks is a refused list, which a pipeline should see under its rule.
-    let refused = (failure.outcome == Outcome::Blocked).then(|| {
-        Finding::blocker(Rule::MissingPermission, &failure.message).remedy(&failure.remedy)
-    });
+    let refused = (failure.outcome == Outcome::Blocked)
+        .then(|| Finding::new(Rule::MissingPermission, &failure.message).remedy(&failure.remedy));
     Report {
         findings: refused.into_iter().collect(),
         ..Report::failed(command, failure)

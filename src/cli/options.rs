@@ -6,8 +6,8 @@ use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::cluster::Connection;
-use crate::model::finding::Severity;
 use crate::model::report::Failure;
+use crate::model::rule::Severity;
 use crate::plan::{self, HostAccess, SshAddress, Via};
 
 #[derive(Args)]

@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use super::options::Settings;
 use super::{Invocation, files, scan, session};
 use crate::cluster::Scope;
-use crate::model::finding::Severity;
 use crate::model::report::{Failure, Report};
 use crate::model::rule::Rule;
+use crate::model::rule::Severity;
 use crate::model::snapshot::Snapshot;
 use crate::model::text::count;
 

@@ -10,9 +10,9 @@ use super::{Invocation, files, session};
 use crate::cluster::Scope;
 use crate::cluster::permissions::Work;
 use crate::model::event::Happening;
-use crate::model::finding::{Finding, Severity};
+use crate::model::finding::Finding;
 use crate::model::report::{Failure, Report};
-use crate::model::rule::Rule;
+use crate::model::rule::{Rule, Severity};
 use crate::plan::Via;
 use crate::rules::{clean, fleet, inspect};
 use crate::runner::link::Link;
@@ -95,7 +95,7 @@ fn prove(
 ) -> Vec<Finding> {
     let sights = session::sights(links);
     let Some(scene) = fleet::scenes(cluster, &sights, Timestamp::now()).next() else {
-        return vec![Finding::blocker(
+        return vec![Finding::new(
             Rule::NodeGone,
             "the node was deleted while it was looked at",
         )];
@@ -118,10 +118,10 @@ fn prove(
                 Some(&node.name),
                 Happening::Proved(proof.evidence().clone()),
             );
-            let finding = Finding::warning(
+            let finding = Finding::new(
                 Rule::FenceMissing,
                 "the node is clean now, but unmoor does not hold it, so a volume can arrive at any time",
-            );
+            ).graded(Severity::Warning);
             let unheld = record.is_none().then(|| {
                 finding
                     .on(&node.name)

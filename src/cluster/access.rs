@@ -79,7 +79,7 @@ pub fn finding(need: &Need) -> Finding {
         .as_ref()
         .map(|namespace| format!(" in namespace {namespace}"))
         .unwrap_or_default();
-    Finding::blocker(
+    Finding::new(
         Rule::MissingPermission,
         format!(
             "these credentials may not {} {}{place}",

@@ -168,7 +168,7 @@ fn notice_lost_journal(situation: Situation, host: &Host, record: &Record, visit
     if !steps_ran || host.journal.visit == visit || situation.recent.retry {
         return Continue(());
     }
-    let finding = Finding::blocker(
+    let finding = Finding::new(
         Rule::StepFailed,
         "a change has started, and its journal in /var/lib/unmoor is gone",
     );
@@ -211,10 +211,9 @@ fn confirm_change(
             "Read the kubelet's log on the node. {}",
             steps::retry_remedy(situation)
         );
-        let finding =
-            Finding::blocker(Rule::NotConfirmed, format!("the steps have run, but {gap}"))
-                .about(scene.node.object())
-                .remedy(remedy);
+        let finding = Finding::new(Rule::NotConfirmed, format!("the steps have run, but {gap}"))
+            .about(scene.node.object())
+            .remedy(remedy);
         let actions = if host.journal.closed.is_none() {
             arming(situation, host, run.visit)
         } else {
@@ -302,7 +301,7 @@ fn blind(situation: Situation, record: &Record) -> Decision {
             quote(&scene.node.name)
         );
         findings.push(
-            Finding::blocker(
+            Finding::new(
                 Rule::NotConfirmed,
                 "a change has started, and the host has not come back",
             )
@@ -361,7 +360,7 @@ fn follow_rollback(situation: Situation, host: &Host, record: &Record, visit: u3
     };
     evict::pass(situation, record, false)?;
     let waiting = |reason: String| {
-        let finding = Finding::blocker(
+        let finding = Finding::new(
             Rule::NotConfirmed,
             format!("the node began to roll back, but {reason}"),
         )

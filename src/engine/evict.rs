@@ -10,7 +10,7 @@ use super::{
 use crate::model::finding::Finding;
 use crate::model::pod::{Pod, Role};
 use crate::model::record::{Phase, Record};
-use crate::model::rule::Rule;
+use crate::model::rule::{Rule, Severity};
 use crate::model::text::{count, some_of};
 use crate::model::workload::Budget;
 use crate::rules::inventory::{Stale, VolumeMount};
@@ -88,7 +88,7 @@ pub(super) fn pass(situation: Situation, record: &Record, at_rest: bool) -> Flow
             )
         };
         findings.extend(stuck.iter().map(|volume| {
-            Finding::blocker(Rule::VolumeMounted, message(volume)).about(volume.object())
+            Finding::new(Rule::VolumeMounted, message(volume)).about(volume.object())
         }));
         let wait = Wait::new(Clock::Unmount, spec.timeouts.unmount, reasons(&findings));
         return Break(Decision::wait(phase, wait.on_host().reporting(findings)));
@@ -117,7 +117,7 @@ pub(super) fn pass(situation: Situation, record: &Record, at_rest: bool) -> Flow
         _ => format!("{} to terminate", count(terminating.len(), "pod")),
     };
     obstacles.extend(terminating.iter().map(|pod| {
-        Finding::blocker(
+        Finding::new(
             Rule::PodTerminating,
             format!("{} still terminating", pod.object()),
         )
@@ -260,7 +260,7 @@ impl<'a> Round<'a> {
         if scene.inventory.is_none() {
             self.obstacles.push(scene.unreachable());
         } else if !others.is_empty() {
-            self.obstacles.push(Finding::blocker(
+            self.obstacles.push(Finding::new(
                 Rule::VolumeMounted,
                 format!("{} must go before the storage providers", some_of(others)),
             ));
@@ -296,7 +296,7 @@ impl<'a> Round<'a> {
         }
         if let Some(hold) = hold {
             if self.slots == 0 {
-                self.obstacles.push(Finding::blocker(
+                self.obstacles.push(Finding::new(
                     Rule::CannotFence,
                     format!(
                         "no free pod slot to hold the replacement of {}",
@@ -351,7 +351,7 @@ impl<'a> Round<'a> {
                 let allowed = usize::try_from(budget.allowed)
                     .unwrap_or(0)
                     .saturating_sub(queued);
-                Finding::blocker(
+                Finding::new(
                     Rule::BudgetExhausted,
                     format!(
                         "budget {} allows {}",
@@ -359,10 +359,11 @@ impl<'a> Round<'a> {
                         count(allowed, "disruption")
                     ),
                 )
+                .graded(Severity::Blocker)
                 .about(budget.object())
                 .remedy("Bring its other pods back to Ready, or loosen the budget.")
             }
-            (None, Some(refusal)) if !due => Finding::blocker(
+            (None, Some(refusal)) if !due => Finding::new(
                 Rule::EvictionRefused,
                 format!("{}: {}", pod.object(), refusal.message),
             )

@@ -55,7 +55,7 @@ pub(super) fn on_request(
                     "Finish it with unmoor apply. Or restart the kubelet by hand while the node is drained, and then: unmoor release --abandon {}",
                     quote(&scene.node.name)
                 );
-                let finding = Finding::blocker(
+                let finding = Finding::new(
                     Rule::NotConfirmed,
                     format!(
                         "a change has started and {gap}, so the next restart could be an undrained upgrade"
@@ -207,7 +207,7 @@ fn lingering(scene: &Scene, pod: &Pod) -> Finding {
         "See what holds it with unmoor scan {0}, end that, and then: unmoor release {0}",
         quote(&scene.node.name)
     );
-    Finding::blocker(Rule::VolumeMounted, message)
+    Finding::new(Rule::VolumeMounted, message)
         .about(pod.object())
         .remedy(remedy)
 }
@@ -310,7 +310,7 @@ fn unsettled(scene: &Scene, record: &Record) -> Vec<Finding> {
                 "See why with kubectl get pods -n {}, then run apply again for the remaining nodes.",
                 quote(&owner.namespace)
             );
-            Finding::blocker(Rule::NotSettled, format!("{object} has {ready} of {wanted} ready"))
+            Finding::new(Rule::NotSettled, format!("{object} has {ready} of {wanted} ready"))
                 .about(object)
                 .remedy(remedy)
         })
@@ -321,7 +321,7 @@ pub(super) fn ending(situation: Situation, record: &Record) -> Then {
     let node = situation.scene.node;
     match situation.goal {
         Goal::Apply if record.rolled_back => {
-            let finding = Finding::blocker(
+            let finding = Finding::new(
                 Rule::RolledBack,
                 "the new kubelet was not healthy in time, and the node rolled itself back",
             );
@@ -334,7 +334,7 @@ pub(super) fn ending(situation: Situation, record: &Record) -> Then {
                 let message = format!(
                     "{volume} left its mount from the other side of CSI migration, and is mounted afresh from now on"
                 );
-                Finding::note(Rule::VolumeMigrated, message).about(volume.clone())
+                Finding::new(Rule::VolumeMigrated, message).about(volume.clone())
             };
             Then::Done(
                 if record.change.is_some() {

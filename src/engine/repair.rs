@@ -204,7 +204,7 @@ fn unfinished(scene: &Scene) -> Vec<Finding> {
         .filter(|pod| !scene.volumes_of(pod).any(|volume| is_held(volume.name)))
     {
         found.push(
-            Finding::blocker(
+            Finding::new(
                 Rule::PodTerminating,
                 format!("{} still terminating", pod.object()),
             )
@@ -222,7 +222,7 @@ fn unfinished(scene: &Scene) -> Vec<Finding> {
     {
         if scene.users_of(name).next().is_none() {
             found.push(
-                Finding::blocker(Rule::VolumeAttached, format!("pv/{name} still attached"))
+                Finding::new(Rule::VolumeAttached, format!("pv/{name} still attached"))
                     .about(ObjectRef::new("PersistentVolume", "", name)),
             );
         }

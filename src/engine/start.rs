@@ -48,7 +48,7 @@ pub fn foreign_hold(goal: Goal, plan: &Plan, node: &Node) -> Option<Finding> {
         }
     };
     Some(
-        Finding::blocker(Rule::NodeHeld, message)
+        Finding::new(Rule::NodeHeld, message)
             .on(&node.name)
             .about(node.object())
             .remedy(remedy),

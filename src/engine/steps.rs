@@ -47,7 +47,7 @@ pub(super) fn failure(situation: Situation, name: &str, entry: &StepEntry) -> Fi
         entry.state,
         if said.is_empty() { "" } else { ": " }
     );
-    Finding::blocker(Rule::StepFailed, message)
+    Finding::new(Rule::StepFailed, message)
         .about(situation.scene.node.object())
         .remedy(retry_remedy(situation))
 }
@@ -67,7 +67,7 @@ pub(super) fn progress<'a>(
             .iter()
             .find(|step| stage.entry(&step.name) == name)
             .and_then(|step| step.timeout);
-        let finding = Finding::blocker(
+        let finding = Finding::new(
             Rule::StepFailed,
             format!("{reason} has not ended in time, and has not been stopped"),
         );

@@ -4,25 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::rule::Rule;
-
-/// Ordered from worst to mildest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Severity {
-    Blocker,
-    Warning,
-    Note,
-}
-
-impl Severity {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Blocker => "blocker",
-            Self::Warning => "warning",
-            Self::Note => "note",
-        }
-    }
-}
+use super::rule::{Rule, Severity};
 
 /// A Kubernetes object. `namespace` is empty for cluster-wide kinds.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -69,9 +51,10 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn new(severity: Severity, rule: Rule, message: impl Into<String>) -> Self {
+    /// With the rule's usual severity.
+    pub fn new(rule: Rule, message: impl Into<String>) -> Self {
         Self {
-            severity,
+            severity: rule.severity(),
             rule,
             node: None,
             object: None,
@@ -81,16 +64,10 @@ impl Finding {
         }
     }
 
-    pub fn blocker(rule: Rule, message: impl Into<String>) -> Self {
-        Self::new(Severity::Blocker, rule, message)
-    }
-
-    pub fn warning(rule: Rule, message: impl Into<String>) -> Self {
-        Self::new(Severity::Warning, rule, message)
-    }
-
-    pub fn note(rule: Rule, message: impl Into<String>) -> Self {
-        Self::new(Severity::Note, rule, message)
+    /// For a case that is worse, or milder, than the rule's usual one.
+    pub fn graded(mut self, severity: Severity) -> Self {
+        self.severity = severity;
+        self
     }
 
     pub fn on(mut self, node: &str) -> Self {

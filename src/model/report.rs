@@ -1,10 +1,10 @@
 //! How a command ended. Every output format is drawn from this.
 
-use super::finding::{Finding, Severity};
+use super::finding::Finding;
 use super::node::Node;
 use super::preview::Preview;
 use super::record::Phase;
-use super::rule::Rule;
+use super::rule::{Rule, Severity};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -172,8 +172,8 @@ mod tests {
 
     #[test]
     fn a_known_fault_outranks_missing_evidence() {
-        let unknown = Finding::blocker(Rule::HostUnreachable, "");
-        let warning = Finding::warning(Rule::NoRoom, "");
+        let unknown = Finding::new(Rule::HostUnreachable, "");
+        let warning = Finding::new(Rule::NoRoom, "");
         assert_eq!(
             Outcome::of(std::slice::from_ref(&warning), Severity::Blocker),
             Outcome::Ok

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::finding::{Finding, Severity};
+use crate::model::finding::Finding;
 use crate::model::report::{Outcome, Report};
-use crate::model::rule::Rule;
+use crate::model::rule::{Rule, Severity};
 use crate::model::text::{count, printable};
 
 /// The findings of one rule at one severity.

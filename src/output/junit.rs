@@ -6,9 +6,9 @@ use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::findings::{self, Occurrences};
 use super::{nodes, style, text};
-use crate::model::finding::{Finding, Severity};
+use crate::model::finding::Finding;
 use crate::model::report::{Outcome, Report};
-use crate::model::rule::Rule;
+use crate::model::rule::{Rule, Severity};
 use crate::model::text::printable;
 
 pub fn render(report: &Report, fail_on: Severity) -> io::Result<String> {

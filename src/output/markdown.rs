@@ -32,7 +32,7 @@ pub fn render(report: &Report) -> String {
         let (severity, rule) = (group.severity.name(), group.rule);
         page += &format!(
             "\n**{severity}** `{rule}`: {} ({})\n",
-            rule.summary(),
+            rule.title(),
             group.extent()
         );
         let block = code_block(

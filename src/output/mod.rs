@@ -18,8 +18,8 @@ pub use events::Events;
 pub use html::html;
 pub use json::report_schema;
 
-use crate::model::finding::Severity;
 use crate::model::report::Report;
+use crate::model::rule::Severity;
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Format {

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use super::findings::{self, Occurrences};
 use super::{PlanSource, style, text};
-use crate::model::finding::{Finding, Severity};
+use crate::model::finding::Finding;
 use crate::model::report::{Outcome, Report};
-use crate::model::rule::Rule;
+use crate::model::rule::{Rule, Severity};
 use crate::model::text::{digest, printable};
 
 /// Stands for a failure that no finding explains. Viewers ignore a failed invocation, and would show a clean run.
@@ -20,7 +20,7 @@ pub fn log(report: &Report, source: Option<&PlanSource>, fail_on: Severity) -> V
     let used: BTreeSet<Rule> = report.findings.iter().map(|finding| finding.rule).collect();
     let mut rules: Vec<Value> = used
         .iter()
-        .map(|rule| descriptor(rule.name(), rule.summary()))
+        .map(|rule| descriptor(rule.name(), rule.title()))
         .collect();
     let mut occurrences = Occurrences::default();
     let mut results: Vec<Value> = findings::sorted(&report.findings)

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
 
-use crate::model::finding::Severity;
 use crate::model::report::Outcome;
+use crate::model::rule::Severity;
 use crate::model::text::printable;
 
 pub const BOLD: Style = Style::new().bold();

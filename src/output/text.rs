@@ -71,7 +71,7 @@ fn heading(group: &Group) -> String {
     };
     format!(
         "{colour}{severity}[{rule}]{colour:#} {BOLD}{}{BOLD:#}{extent}",
-        rule.summary()
+        rule.title()
     )
 }
 

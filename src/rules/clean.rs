@@ -93,7 +93,7 @@ fn on_the_host(scene: &Scene, inventory: &Inventory, record: Option<&Record>) ->
             Place::Block { uid: Some(_), .. } => "mapped",
             _ => "staged",
         };
-        let finding = Finding::blocker(
+        let finding = Finding::new(
             Rule::VolumeMounted,
             format!("{} still {state}", mount.label()),
         );
@@ -111,7 +111,7 @@ fn on_the_host(scene: &Scene, inventory: &Inventory, record: Option<&Record>) ->
     found.extend(damage::leaked_loops(inventory));
     if found.is_empty() {
         found.extend(host.loops.iter().map(|device| {
-            Finding::blocker(
+            Finding::new(
                 Rule::VolumeMounted,
                 format!("/dev/{} is still backed by a pod's file", device.name),
             )
@@ -131,7 +131,7 @@ fn on_the_host(scene: &Scene, inventory: &Inventory, record: Option<&Record>) ->
                 .filter(|mount| disks.is_some_and(|disks| disks.devices.contains(&mount.device)))
                 .take(1)
                 .map(|mount| {
-                    Finding::blocker(
+                    Finding::new(
                         Rule::VolumeMounted,
                         format!("a volume's disk is still mounted at {}", mount.point),
                     )
@@ -145,7 +145,7 @@ fn on_the_host(scene: &Scene, inventory: &Inventory, record: Option<&Record>) ->
             .processes
             .keys()
             .find(|&&pid| host.pod_of(pid) == Some(uid))?;
-        let finding = Finding::blocker(
+        let finding = Finding::new(
             Rule::PodTerminating,
             format!("{} still runs", inventory.describe_process(Some(pid))),
         );
@@ -155,7 +155,7 @@ fn on_the_host(scene: &Scene, inventory: &Inventory, record: Option<&Record>) ->
     }));
     if !host.steady {
         found.push(
-            Finding::blocker(
+            Finding::new(
                 Rule::HostUnreachable,
                 "the mount table changed while it was read",
             )
@@ -174,13 +174,13 @@ fn in_the_api(scene: &Scene, on_host: &[Finding]) -> Vec<Finding> {
                 "Wait for it. If it stays: unmoor scan {}",
                 quote(&node.name)
             );
-            Finding::blocker(
+            Finding::new(
                 Rule::PodTerminating,
                 format!("{} still terminating", pod.object()),
             )
             .remedy(remedy)
         } else if pod.has_counted_volume() && !pod.is_finished() {
-            Finding::blocker(
+            Finding::new(
                 Rule::VolumeMounted,
                 format!("{} has a counted volume", pod.object()),
             )
@@ -196,7 +196,7 @@ fn in_the_api(scene: &Scene, on_host: &[Finding]) -> Vec<Finding> {
         drain_command(scene)
     };
     let attached = |name: &str, object: ObjectRef| {
-        Finding::blocker(Rule::VolumeAttached, format!("{name} still attached"))
+        Finding::new(Rule::VolumeAttached, format!("{name} still attached"))
             .about(object)
             .remedy(&remedy)
     };
@@ -246,7 +246,7 @@ fn unfenced(scene: &Scene, record: Option<&Record>) -> Option<Finding> {
         return None;
     };
     Some(
-        Finding::blocker(Rule::FenceMissing, message)
+        Finding::new(Rule::FenceMissing, message)
             .about(scene.node.object())
             .remedy(drain_command(scene)),
     )

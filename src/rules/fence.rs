@@ -197,7 +197,7 @@ fn is_held_back(pod: &Pod) -> bool {
 
 pub fn obstacles(scene: &Scene, evicted: &[(Tier, &Pod)]) -> Vec<Finding> {
     let cannot = |object: ObjectRef, why: String, remedy: &str| {
-        Finding::blocker(
+        Finding::new(
             Rule::CannotFence,
             format!("{object} cannot be kept off the node: {why}"),
         )
@@ -267,7 +267,7 @@ pub fn obstacles(scene: &Scene, evicted: &[(Tier, &Pod)]) -> Vec<Finding> {
             "all {} pod slots stay taken, and on a full node the fence would make the kubelet kill a pod",
             scene.node.max_pods
         );
-        let finding = Finding::blocker(Rule::CannotFence, message)
+        let finding = Finding::new(Rule::CannotFence, message)
             .on(&scene.node.name)
             .about(scene.node.object());
         found.push(

@@ -10,7 +10,7 @@ use super::{damage, inspect, pods};
 use crate::model::cluster::Cluster;
 use crate::model::finding::Finding;
 use crate::model::host::Sight;
-use crate::model::rule::Rule;
+use crate::model::rule::{Rule, Severity};
 use crate::model::text::count;
 use crate::plan::Spec;
 
@@ -50,7 +50,7 @@ pub fn check(cluster: &Cluster, sights: &Sights, spec: &Spec, now: Timestamp) ->
         }
         if !inspect::needs_visit(scene, spec) {
             let unseen = |why: &String| {
-                Finding::warning(
+                Finding::new(
                     Rule::NotInspected,
                     format!(
                         "the node is at the target, but was not checked for stale mounts: {why}"
@@ -107,7 +107,8 @@ fn each_node<'a>(
             count(unseen, "host")
         );
         found.push(
-            Finding::note(Rule::NotInspected, message)
+            Finding::new(Rule::NotInspected, message)
+                .graded(Severity::Note)
                 .remedy("To include them, use --via pod, ssh, command or local."),
         );
     }
@@ -119,7 +120,7 @@ pub fn wrong_cluster(cluster: &Cluster, spec: &Spec) -> Option<Finding> {
         .cluster_uid
         .as_ref()
         .filter(|pinned| **pinned != cluster.uid)?;
-    let finding = Finding::blocker(
+    let finding = Finding::new(
         Rule::WrongCluster,
         format!(
             "the plan is for cluster {pinned}, and this is cluster {}",

@@ -4,10 +4,10 @@ use super::damage::{self, Cure, Damage};
 use super::pods::{self, Tier};
 use super::scene::Scene;
 use super::{change, fence, providers, target, waivers};
-use crate::model::finding::{Finding, Severity};
+use crate::model::finding::Finding;
 use crate::model::node::Node;
 use crate::model::pod::Pod;
-use crate::model::rule::Rule;
+use crate::model::rule::{Rule, Severity};
 use crate::model::text::quote;
 use crate::plan::Spec;
 
@@ -43,7 +43,7 @@ pub fn for_drain(scene: &Scene, spec: &Spec) -> Vec<Finding> {
         providers::in_cycle(scene, &spec.drain, leaving_providers)
             .into_iter()
             .map(|pod| {
-                Finding::blocker(
+                Finding::new(
                     Rule::ProviderCycle,
                     format!(
                         "{} serves volumes that it, or a provider that it needs, depends on",
@@ -71,7 +71,7 @@ pub fn for_apply(scene: &Scene, spec: &Spec) -> Vec<Finding> {
         );
     }
     if scene.node.ready && scene.host().is_some_and(|host| host.kubelet.is_none()) {
-        let finding = Finding::blocker(
+        let finding = Finding::new(
             Rule::HostUnreachable,
             "no kubelet process was found on the host, so a new one could never be confirmed",
         );
@@ -85,7 +85,7 @@ pub fn for_apply(scene: &Scene, spec: &Spec) -> Vec<Finding> {
     }
     if scene.cluster.nodes.len() == 1 {
         found.push(
-            Finding::blocker(
+            Finding::new(
                 Rule::SingleNodeCluster,
                 "this is the cluster's only node, so every workload is down until it returns",
             )
@@ -128,7 +128,7 @@ pub fn unsupported(node: &Node) -> Option<Finding> {
         "linux" | "" => return None,
         other => format!("runs {other}"),
     };
-    let finding = Finding::blocker(
+    let finding = Finding::new(
         Rule::UnsupportedNode,
         format!("the node {what}; unmoor works on Linux machines only"),
     );
@@ -140,7 +140,7 @@ pub fn unsupported(node: &Node) -> Option<Finding> {
 pub fn not_ready(scene: &Scene) -> Option<Finding> {
     let node = scene.node;
     (!node.ready).then(|| {
-        Finding::blocker(
+        Finding::new(
             Rule::NodeNotReady,
             "the node is not Ready, so its pods cannot stop and its volumes cannot be unmounted",
         )

@@ -97,7 +97,7 @@ pub fn objections(scene: &Scene, drain: &Drain, pod: &Pod) -> Vec<Finding> {
             "it has no controller"
         };
         found.push(
-            Finding::blocker(Rule::UnmanagedPod, format!("{} would not come back: {why}", pod.object()))
+            Finding::new(Rule::UnmanagedPod, format!("{} would not come back: {why}", pod.object()))
                 .remedy("Give it a controller, or allow this with drain.evictUnmanagedPods: true (--force)."),
         );
     }
@@ -109,7 +109,7 @@ pub fn objections(scene: &Scene, drain: &Drain, pod: &Pod) -> Vec<Finding> {
         && !drain.delete_empty_dir_data
     {
         found.push(
-            Finding::blocker(
+            Finding::new(
                 Rule::EmptyDirData,
                 format!("{} would lose the data in its emptyDir", pod.object()),
             )
@@ -150,7 +150,7 @@ pub fn budget_finding<'a>(scene: &Scene<'a>, pod: &'a Pod) -> Option<Finding> {
             let impossible =
                 budget.current && budget.expected > 0 && budget.desired_healthy >= budget.expected;
             if impossible && !budget.opens_on_cordon {
-                Finding::blocker(
+                Finding::new(
                     Rule::BudgetImpossible,
                     format!(
                         "{name} needs {} of its {} pods, so it never allows an eviction",
@@ -161,7 +161,7 @@ pub fn budget_finding<'a>(scene: &Scene<'a>, pod: &'a Pod) -> Option<Finding> {
                     "Add a replica, or loosen the budget: kubectl edit pdb {place}"
                 ))
             } else {
-                Finding::warning(
+                Finding::new(
                     Rule::BudgetExhausted,
                     format!(
                         "{name} allows no eviction now: {} healthy, {} needed",
@@ -176,7 +176,7 @@ pub fn budget_finding<'a>(scene: &Scene<'a>, pod: &'a Pod) -> Option<Finding> {
         }
         ref several => {
             let names = some_of(several.iter().map(|budget| budget.object()));
-            Finding::blocker(
+            Finding::new(
                 Rule::BudgetOverlap,
                 format!(
                     "{} is selected by {names}; the API server evicts no such pod",
@@ -192,7 +192,7 @@ pub fn budget_finding<'a>(scene: &Scene<'a>, pod: &'a Pod) -> Option<Finding> {
 
 pub fn static_volume(scene: &Scene, pod: &Pod) -> Option<Finding> {
     (pod.static_uid.is_some() && pod.has_counted_volume()).then(|| {
-        Finding::blocker(
+        Finding::new(
             Rule::StaticPodVolume,
             format!(
                 "static {} has a counted volume and cannot be evicted",

@@ -59,7 +59,7 @@ impl<'a> Room<'a> {
                 .persistent
                 .is_some_and(|own| pins(&own.node_affinity))
         }) {
-            Finding::warning(
+            Finding::new(
                 Rule::LocalVolumePinsPod,
                 format!(
                     "{} ties {} to this node, so it is down until the node returns",
@@ -96,7 +96,7 @@ impl<'a> Room<'a> {
             {
                 return None;
             }
-            Finding::warning(
+            Finding::new(
                 Rule::NoRoom,
                 format!(
                     "no other node fits {}, so it is down until this one returns",

@@ -68,7 +68,7 @@ impl<'a> Scene<'a> {
     }
 
     pub fn unreachable(&self) -> Finding {
-        Finding::blocker(Rule::HostUnreachable, self.blindness.as_deref().unwrap_or("the host was not looked at"))
+        Finding::new(Rule::HostUnreachable, self.blindness.as_deref().unwrap_or("the host was not looked at"))
             .on(&self.node.name)
             .about(self.node.object())
             .remedy(

@@ -1,7 +1,7 @@
 //! Applies the waivers of a plan.
 
-use crate::model::finding::{Finding, Severity};
-use crate::model::rule::Rule;
+use crate::model::finding::Finding;
+use crate::model::rule::{Rule, Severity};
 use crate::plan::Waiver;
 
 /// Turns each waived finding into a note that ends with the reason.
@@ -26,7 +26,7 @@ pub fn unused(waivers: &[Waiver], findings: &[Finding]) -> Vec<Finding> {
             .as_ref()
             .map(|object| format!(" for {object}"))
             .unwrap_or_default();
-        Finding::warning(
+        Finding::new(
             Rule::UnusedWaiver,
             format!("the waiver of {}{scope} matches no finding", waiver.rule),
         )
@@ -91,7 +91,7 @@ mod tests {
     }
 
     fn finding(rule: Rule) -> Finding {
-        Finding::blocker(rule, "bad")
+        Finding::new(rule, "bad")
             .on("n1")
             .about(ObjectRef::new("Pod", "default", "web-0"))
     }

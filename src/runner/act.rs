@@ -20,7 +20,7 @@ use crate::model::journal::{Stage, WATCHDOG};
 use crate::model::pod::Role;
 use crate::model::record::Record;
 use crate::model::report::Failure;
-use crate::model::rule::Rule;
+use crate::model::rule::{Rule, Severity};
 use crate::rules::clean::Clean;
 use crate::rules::mends::Mend;
 
@@ -45,7 +45,7 @@ impl From<ApiError> for Setback {
         match error.code() {
             Some(404 | 409) => Self::Outdated,
             Some(403) if error.to_string().contains("cannot") => Self::Stop(vec![
-                Finding::blocker(Rule::MissingPermission, error.to_string()).remedy(access::REMEDY),
+                Finding::new(Rule::MissingPermission, error.to_string()).remedy(access::REMEDY),
             ]),
             _ => Self::Trouble(format!("the API server: {error}")),
         }
@@ -98,7 +98,7 @@ impl Turn<'_> {
             Action::ForceDelete(pod) => {
                 self.delete(&pod, false, "force-deleted").await?;
                 self.notes.push(
-                    Finding::note(Rule::Mended, format!("force-deleted {}", pod.object))
+                    Finding::new(Rule::Mended, format!("force-deleted {}", pod.object))
                         .about(pod.object),
                 );
             }
@@ -108,10 +108,11 @@ impl Turn<'_> {
                 for one in mends.chunks(1) {
                     if let Err(error) = self.mend(one).await {
                         self.notes.push(
-                            Finding::note(
+                            Finding::new(
                                 Rule::OrphanedMount,
                                 format!("a leftover directory stays: {error}"),
                             )
+                            .graded(Severity::Note)
                             .at(one[0].path()),
                         );
                     }
@@ -331,7 +332,7 @@ impl Turn<'_> {
                         .insert(pod.uid, refusal(None, after, message)),
                 ),
                 Evicted::Never(message) => {
-                    let finding = Finding::blocker(
+                    let finding = Finding::new(
                         Rule::EvictionRefused,
                         format!("{} cannot be evicted: {message}", pod.object),
                     );
@@ -368,7 +369,7 @@ impl Turn<'_> {
         for mend in mends {
             self.did(format!("mended: {}", mend.describe()));
             self.notes
-                .push(Finding::note(Rule::Mended, mend.describe()).at(mend.path()));
+                .push(Finding::new(Rule::Mended, mend.describe()).at(mend.path()));
         }
         Ok(())
     }

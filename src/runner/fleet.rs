@@ -17,7 +17,7 @@ use crate::engine::rollout::{self, Next, Progress};
 use crate::model::event::Happening;
 use crate::model::finding::Finding;
 use crate::model::report::Failure;
-use crate::model::rule::Rule;
+use crate::model::rule::{Rule, Severity};
 use crate::model::text::count;
 
 const GATE_INTERVAL: Duration = Duration::from_secs(5);
@@ -142,7 +142,8 @@ impl<'a> Fleet<'a> {
         self.pending.retain(|pending| pending != name);
         let context = self.context;
         let Some(node) = context.mirror.node(name) else {
-            let finding = Finding::warning(Rule::NodeGone, "the node was deleted before its turn");
+            let finding = Finding::new(Rule::NodeGone, "the node was deleted before its turn")
+                .graded(Severity::Warning);
             self.outcomes
                 .findings
                 .push(finding.on(name).remedy("Nothing, if it was scaled away."));
@@ -257,7 +258,7 @@ impl<'a> Fleet<'a> {
                         .map_or(Clearance::Go(name), Clearance::Never));
                 }
                 Some(reason) => (
-                    Finding::blocker(Rule::RolloutPaused, reason)
+                    Finding::new(Rule::RolloutPaused, reason)
                         .remedy("Run apply again once the gate passes."),
                     GATE_INTERVAL,
                 ),
@@ -298,7 +299,7 @@ impl<'a> Fleet<'a> {
         } else {
             return None;
         };
-        let finding = Finding::blocker(
+        let finding = Finding::new(
             Rule::RolloutPaused,
             format!(
                 "{limit}, with {} still to do",

@@ -64,7 +64,7 @@ impl Turn<'_> {
                 }
             }
             self.notes.extend(exposed.into_iter().map(|volume| {
-                Finding::warning(
+                Finding::new(
                     Rule::ForceDetachRisk,
                     format!(
                         "{volume} could not be anchored, and may be detached while it is mounted"

@@ -25,7 +25,7 @@ pub async fn permissions(context: &Context, work: Work) -> Result<Vec<Finding>, 
 
 pub fn fence_refused(context: &Context, why: &str) -> Finding {
     let namespace = &context.plan.spec.host.pod.namespace;
-    Finding::blocker(Rule::CannotFence, format!("the fence cannot be created in namespace {namespace}: {why}"))
+    Finding::new(Rule::CannotFence, format!("the fence cannot be created in namespace {namespace}: {why}"))
         .remedy("Exempt it from that policy, or name a namespace that admits system-node-critical pods with no requests in host.pod.namespace.")
 }
 

@@ -75,7 +75,7 @@ impl Turn<'_> {
             self.visit(visit).await?.claim(&entry, proof).await?
         } else {
             let script = self.script(step).map_err(|problem| {
-                let finding = Finding::blocker(Rule::StepFailed, format!("step {entry} cannot start: {problem}"));
+                let finding = Finding::new(Rule::StepFailed, format!("step {entry} cannot start: {problem}"));
                 Setback::Stop(vec![finding.remedy(
                     "Name the kubelet's config file in the step's configFile, or set the gates with a run step.",
                 )])
@@ -144,7 +144,7 @@ impl Turn<'_> {
             .unless_stopped(timeout(limit, running))
             .await?
         else {
-            let finding = Finding::blocker(
+            let finding = Finding::new(
                 Rule::StepFailed,
                 format!(
                     "step {entry} has not ended in time on this machine, and has not been stopped"

@@ -421,7 +421,7 @@ impl<'a> Turn<'a> {
         } else {
             "deleted"
         };
-        Finding::blocker(
+        Finding::new(
             Rule::NodeGone,
             format!("the Node was {what} during its turn, and with it the cordon and the record"),
         )
@@ -434,7 +434,7 @@ impl<'a> Turn<'a> {
 
 fn timed_out(limit: Duration, reason: &str) -> Finding {
     let limit = SignedDuration::try_from(limit).unwrap_or(SignedDuration::MAX);
-    Finding::blocker(Rule::TimedOut, format!("waited {limit:#} for: {reason}")).remedy(
+    Finding::new(Rule::TimedOut, format!("waited {limit:#} for: {reason}")).remedy(
         "Remove the cause or allow more time, and run the command again. Or give the node back with unmoor release.",
     )
 }

@@ -75,11 +75,15 @@ fn the_manual_has_every_command_and_flag() {
 }
 
 #[test]
-fn the_manual_has_every_rule() {
+fn the_manual_has_each_rule_as_the_catalogue_does() {
     let manual = read("docs/rules.md");
-    let missing: Vec<_> = Rule::ALL
-        .iter()
-        .filter(|rule| !manual.contains(&format!("`{rule}`")))
-        .collect();
-    assert!(missing.is_empty(), "docs/rules.md lacks {missing:?}");
+    for rule in Rule::ALL {
+        let mark = if rule.is_waivable() { " †" } else { "" };
+        let (severity, title) = (rule.severity().name(), rule.title());
+        assert_holds(
+            &manual,
+            &format!("\n| `{rule}`{mark} | {severity} | {title}"),
+        );
+    }
+    assert_eq!(manual.matches("\n| `").count(), Rule::ALL.len());
 }

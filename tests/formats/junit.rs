@@ -1,8 +1,8 @@
 use std::collections::BTreeSet;
 
 use junit_parser::TestSuites;
-use unmoor::model::finding::Severity;
 use unmoor::model::report::{Outcome, Report};
+use unmoor::model::rule::Severity;
 use unmoor::model::text::printable;
 use unmoor::output::{self, Format};
 

@@ -1,7 +1,7 @@
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 use unmoor::model::finding::Finding;
 use unmoor::model::report::{Outcome, Report};
-use unmoor::model::rule::Rule;
+use unmoor::model::rule::{Rule, Severity};
 use unmoor::output::Format;
 
 use crate::samples::{self, HOSTILE, render};
@@ -73,9 +73,10 @@ fn any_report_fits_a_pull_request_comment_and_names_every_rule() {
         .iter()
         .flat_map(|rule| (0..20).map(move |index| (rule, index)))
     {
-        for new in [Finding::blocker, Finding::warning, Finding::note] {
+        for severity in [Severity::Blocker, Severity::Warning, Severity::Note] {
             report.findings.push(
-                new(rule, "long ".repeat(50))
+                Finding::new(rule, "long ".repeat(50))
+                    .graded(severity)
                     .on("n1")
                     .remedy(format!("mend {index} now")),
             );

@@ -2,11 +2,11 @@
 
 use jiff::{SignedDuration, Timestamp};
 use unmoor::model::event::{Event, Evidence, Happening};
-use unmoor::model::finding::{Finding, ObjectRef, Severity};
+use unmoor::model::finding::{Finding, ObjectRef};
 use unmoor::model::preview::Preview;
 use unmoor::model::record::Phase;
 use unmoor::model::report::{Failure, NodeReport, Outcome, Report, StepReport};
-use unmoor::model::rule::Rule;
+use unmoor::model::rule::{Rule, Severity};
 use unmoor::output::{self, Format, PlanSource};
 
 /// Tries to leave its place in a terminal, XML, HTML, Markdown, SARIF and a CI log.
@@ -45,7 +45,7 @@ pub fn node(name: &str) -> NodeReport {
 }
 
 pub fn stale_mount(node: &str, volume: &str) -> Finding {
-    Finding::blocker(
+    Finding::new(
         Rule::LegacyStagingPath,
         "is staged where this kubelet will never unmount it",
     )
@@ -60,9 +60,9 @@ pub fn stale_mount(node: &str, volume: &str) -> Finding {
 /// Its findings are out of order.
 pub fn blocked() -> Report {
     let findings = vec![
-        Finding::note(Rule::MigrationFlips, "rbd moves to CSI"),
+        Finding::new(Rule::MigrationFlips, "rbd moves to CSI"),
         stale_mount("n2", "logs"),
-        Finding::warning(Rule::BudgetExhausted, "allows 0 disruptions")
+        Finding::new(Rule::BudgetExhausted, "allows 0 disruptions")
             .about(ObjectRef::new("PodDisruptionBudget", "shop", "web"))
             .remedy("Wait for its pods to be ready."),
         stale_mount("n1", "db"),
@@ -110,7 +110,7 @@ pub fn filled_with(text: &str) -> Report {
             },
         ],
         findings: vec![
-            Finding::blocker(Rule::MountBusy, text)
+            Finding::new(Rule::MountBusy, text)
                 .on(text)
                 .about(object)
                 .at(format!("/{text}"))
@@ -127,7 +127,11 @@ pub fn failures() -> Vec<Report> {
     let errors = FAILED
         .map(|outcome| Report::failed("check", Failure::new(outcome, "the cause", "the cure")));
     let unreachable = Report {
-        findings: vec![Finding::warning(Rule::HostUnreachable, "ssh timed out").on("n1")],
+        findings: vec![
+            Finding::new(Rule::HostUnreachable, "ssh timed out")
+                .graded(Severity::Warning)
+                .on("n1"),
+        ],
         ..Report::new("scan", Outcome::Unknown, "")
     };
     bare.into_iter()

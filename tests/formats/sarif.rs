@@ -2,8 +2,8 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 use serde_sarif::sarif::Sarif;
-use unmoor::model::finding::Severity;
 use unmoor::model::report::{Outcome, Report};
+use unmoor::model::rule::Severity;
 use unmoor::output::{self, Format};
 
 use crate::samples::{self, HOSTILE, render};

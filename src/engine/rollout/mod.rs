@@ -203,7 +203,7 @@ impl<'a> Capacity<'a> {
 
     fn exhausted(&self) -> Finding {
         let (limit, down) = (self.limit, some_of(&self.down));
-        Finding::blocker(
+        Finding::new(
             Rule::RolloutPaused,
             format!("maxUnavailable is {limit}, and is used up by NotReady {down}"),
         )
@@ -227,7 +227,7 @@ pub fn unhealthy_member(spec: &Spec, cluster: &Cluster, node: &Node) -> Option<F
             pods if pods.is_empty() => return None,
             pods => format!("has unready {pods}"),
         };
-        let finding = Finding::blocker(
+        let finding = Finding::new(
             Rule::ControlPlaneUnhealthy,
             format!("member {} {fault}", member.name),
         );

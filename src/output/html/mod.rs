@@ -204,7 +204,7 @@ fn findings_section(all: &[Finding]) -> String {
         html += &format!(
             "<details{open}><summary><span class=\"badge {severity}\">{severity}</span> <b>{rule}</b> {} \
              <small>{}</small></summary>\n",
-            rule.summary(),
+            rule.title(),
             group.extent()
         );
         for (shared, findings) in group.by_remedy() {

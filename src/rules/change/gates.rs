@@ -2,7 +2,7 @@
 
 use super::{Hop, Scripts};
 use crate::model::finding::Finding;
-use crate::model::rule::Rule;
+use crate::model::rule::{Rule, Severity};
 use crate::model::version::Version;
 use crate::upstream::releases::reaches;
 use crate::upstream::{gates, migration};
@@ -48,7 +48,7 @@ fn refused(hop: &Hop, scripts: Scripts, gate: &str, value: bool) -> Option<Findi
         .kubelet()
         .is_some_and(|kubelet| kubelet.flag_gates.contains_key(gate));
     let finding = if hop.target.feature_gates.contains_key(gate) {
-        Finding::blocker(Rule::RemovedFeatureGate, message("the plan sets"))
+        Finding::new(Rule::RemovedFeatureGate, message("the plan sets"))
     } else if self::objection(gate, value, hop.from).is_some() {
         // The running kubelet has accepted it, so this is a vendor's build that the tables do not describe.
         return None;
@@ -59,10 +59,11 @@ fn refused(hop: &Hop, scripts: Scripts, gate: &str, value: bool) -> Option<Findi
             scripts.mentioning(gate),
         )
     } else {
-        Finding::warning(
+        Finding::new(
             Rule::RemovedFeatureGate,
             message("by its CSINode the kubelet seems to run with"),
         )
+        .graded(Severity::Warning)
     };
     Some(finding.remedy(format!(
         "Put `{gate}: null`{respelt} in target.featureGates, and have an upgrade step apply it."
@@ -81,9 +82,9 @@ fn overridden(hop: &Hop, scripts: Scripts, gate: &str, wanted: Option<bool>) -> 
         .into_iter()
         .find_map(|word| scripts.mentioning(word));
     let finding = match (scripts.edit_gates_in_config_file(), step) {
-        (true, None) => Finding::blocker(Rule::GateOverridden, message),
+        (true, None) => Finding::new(Rule::GateOverridden, message),
         (true, Some(_)) => hop.refusal(Rule::GateOverridden, message, step),
-        (false, None) => Finding::warning(Rule::GateOverridden, message),
+        (false, None) => Finding::new(Rule::GateOverridden, message).graded(Severity::Warning),
         (false, Some(_)) => return None,
     };
     Some(finding.remedy(format!(

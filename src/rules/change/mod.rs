@@ -10,10 +10,10 @@ mod volumes;
 use std::collections::BTreeMap;
 
 use crate::model::cluster::Cluster;
-use crate::model::finding::{Finding, Severity};
+use crate::model::finding::Finding;
 use crate::model::host::{Host, Kubelet};
 use crate::model::node::Node;
-use crate::model::rule::Rule;
+use crate::model::rule::{Rule, Severity};
 use crate::model::version::Version;
 use crate::plan::{Step, Steps, Target};
 use crate::upstream::distribution::Bundle;
@@ -42,7 +42,7 @@ pub fn check(
             findings
         }
         None => vec![
-            Finding::warning(
+            Finding::new(
                 Rule::NotInspected,
                 "the node reports no kubelet version, so the change was not checked",
             )
@@ -184,7 +184,7 @@ impl<'a> Hop<'a> {
             ),
             (None, None) => (Severity::Blocker, String::new()),
         };
-        Finding::new(severity, rule, message + &doubt)
+        Finding::new(rule, message + &doubt).graded(severity)
     }
 }
 
@@ -249,10 +249,11 @@ fn not_inspected(hop: &Hop) -> Option<Finding> {
         ),
     };
     (!unseen.is_empty()).then(|| {
-        Finding::note(
+        Finding::new(
             Rule::NotInspected,
             format!("{cause}, so these were not checked: {}", unseen.join(", ")),
         )
+        .graded(Severity::Note)
         .remedy(remedy)
     })
 }

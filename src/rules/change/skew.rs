@@ -2,7 +2,7 @@
 
 use super::Hop;
 use crate::model::finding::Finding;
-use crate::model::rule::Rule;
+use crate::model::rule::{Rule, Severity};
 use crate::upstream::releases::{NEWEST_KNOWN_MINOR, allowed_lag, reaches};
 
 pub(super) fn check(hop: &Hop) -> Vec<Finding> {
@@ -13,7 +13,7 @@ pub(super) fn check(hop: &Hop) -> Vec<Finding> {
     }
     if to < from {
         findings.push(
-            Finding::blocker(
+            Finding::new(
                 Rule::VersionSkew,
                 format!("going from {from} to {to} is a downgrade"),
             )
@@ -22,7 +22,7 @@ pub(super) fn check(hop: &Hop) -> Vec<Finding> {
     }
     if (to.major, to.minor) > (server.major, server.minor) {
         findings.push(
-            Finding::blocker(
+            Finding::new(
                 Rule::VersionSkew,
                 format!("kubelet {to} would be newer than the API server, {server}"),
             )
@@ -33,7 +33,8 @@ pub(super) fn check(hop: &Hop) -> Vec<Finding> {
         let message =
             format!("kubelet {to} would be a later patch release than the API server, {server}");
         findings.push(
-            Finding::warning(Rule::VersionSkew, message)
+            Finding::new(Rule::VersionSkew, message)
+                .graded(Severity::Warning)
                 .remedy(format!("Upgrade it to {to} first.")),
         );
     } else if server.minor.saturating_sub(to.minor) > allowed_lag(to) {
@@ -42,7 +43,8 @@ pub(super) fn check(hop: &Hop) -> Vec<Finding> {
             allowed_lag(to)
         );
         findings.push(
-            Finding::warning(Rule::VersionSkew, message)
+            Finding::new(Rule::VersionSkew, message)
+                .graded(Severity::Warning)
                 .remedy("Follow this plan with another hop."),
         );
     }
@@ -51,7 +53,7 @@ pub(super) fn check(hop: &Hop) -> Vec<Finding> {
             "unmoor knows what kubelets up to 1.{NEWEST_KNOWN_MINOR} refuse, and {to} is newer"
         );
         findings.push(
-            Finding::warning(Rule::TargetUnknown, message)
+            Finding::new(Rule::TargetUnknown, message)
                 .remedy("Use a newer unmoor, or read the release notes for removed flags, gates and volume types."),
         );
     }

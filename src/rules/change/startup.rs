@@ -2,7 +2,7 @@
 
 use super::{Hop, Scripts};
 use crate::model::finding::Finding;
-use crate::model::rule::Rule;
+use crate::model::rule::{Rule, Severity};
 use crate::model::version::Version;
 use crate::upstream::distribution::Bundle;
 use crate::upstream::flags::{
@@ -36,10 +36,11 @@ fn removed_flag(hop: &Hop, scripts: Scripts, flag: &str) -> Option<Finding> {
     // kubeadm goes one minor at a time, and only knows the flags that it wrote itself.
     let finding =
         if DROPPED_BY_KUBEADM.contains(&flag) && scripts.mentioning("kubeadm upgrade").is_some() {
-            Finding::warning(
+            Finding::new(
                 Rule::RemovedFlag,
                 message + "; kubeadm takes it out of kubeadm-flags.env, but no other file",
             )
+            .graded(Severity::Warning)
         } else {
             hop.refusal(
                 Rule::RemovedFlag,
@@ -126,7 +127,7 @@ fn cgroup_v1(hop: &Hop, scripts: Scripts) -> Option<Finding> {
         // No distribution can change the host's cgroup version.
         let finding = match step {
             Some(_) => hop.refusal(Rule::UnsupportedRuntime, message, step),
-            None => Finding::blocker(Rule::UnsupportedRuntime, message),
+            None => Finding::new(Rule::UnsupportedRuntime, message),
         };
         finding.remedy(
             "Boot the host with cgroup v2, or set failCgroupV1: false in the kubelet's config.",

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Hop;
 use crate::model::cluster::Cluster;
 use crate::model::finding::{Finding, ObjectRef};
-use crate::model::rule::Rule;
+use crate::model::rule::{Rule, Severity};
 use crate::model::text::some_of;
 use crate::model::volume::VolumeKind;
 use crate::upstream::gates;
@@ -114,7 +114,7 @@ fn removed_type(hop: &Hop, field: &str, users: &[ObjectRef]) -> Vec<Finding> {
     } else {
         return Vec::new();
     };
-    let finding = Finding::blocker(Rule::RemovedVolumeType, message).remedy(remedy);
+    let finding = Finding::new(Rule::RemovedVolumeType, message).remedy(remedy);
     users
         .iter()
         .map(|user| finding.clone().about(user.clone()))
@@ -143,7 +143,7 @@ fn flip(plugin: &Plugin, on: bool, here: &[ObjectRef]) -> Finding {
         "CSI migration turns {state}: {handler} will mount {} volumes{volumes}",
         plugin.field
     );
-    Finding::note(Rule::MigrationFlips, message)
+    Finding::new(Rule::MigrationFlips, message)
         .remedy("If that is not meant, set the plugin's migration gate in target.featureGates.")
 }
 
@@ -161,11 +161,12 @@ fn driver_missing(hop: &Hop, plugin: &Plugin, here: &[ObjectRef]) -> Option<Find
         plugin.field, plugin.driver
     );
     let finding = match here.first() {
-        Some(user) => Finding::blocker(Rule::CsiDriverMissing, message).about(user.clone()),
-        None => Finding::warning(
+        Some(user) => Finding::new(Rule::CsiDriverMissing, message).about(user.clone()),
+        None => Finding::new(
             Rule::CsiDriverMissing,
             message + "; none is in use here now",
-        ),
+        )
+        .graded(Severity::Warning),
     };
     Some(finding.remedy(format!(
         "Run the node plugin of {} on this node first.",
@@ -178,7 +179,7 @@ fn order(cluster: &Cluster, plugin: &Plugin, on: bool) -> Vec<Finding> {
     let (server, field) = (cluster.server, plugin.field);
     let gate = plugin.gate(server);
     let blocker = |message: String, remedy: String| {
-        Finding::blocker(Rule::MigrationOrder, message).remedy(remedy)
+        Finding::new(Rule::MigrationOrder, message).remedy(remedy)
     };
     if !plugin.can_migrate(server) {
         let message = format!("a controller manager of {server} cannot migrate {field} volumes");
@@ -211,7 +212,11 @@ fn order(cluster: &Cluster, plugin: &Plugin, on: bool) -> Vec<Finding> {
         let message = format!(
             "the controller manager's gates cannot be seen, and {gate} is off by default in {server}"
         );
-        return vec![Finding::warning(Rule::MigrationOrder, message).remedy(enable)];
+        return vec![
+            Finding::new(Rule::MigrationOrder, message)
+                .graded(Severity::Warning)
+                .remedy(enable),
+        ];
     }
     let fault = |gates: &BTreeMap<String, bool>| {
         if !plugin.is_migrated(server, gates) {

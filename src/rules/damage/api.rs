@@ -17,7 +17,7 @@ pub fn find(scene: &Scene) -> Vec<Damage> {
     let (cluster, node) = (scene.cluster, scene.node);
     let stuck = cluster.attachments.of(&node.name).filter(|attachment| attachment.deleting).filter_map(|attachment| {
         let message = format!("detaching pv/{} fails: {}", attachment.volume, attachment.detach_error.as_ref()?);
-        let finding = Finding::blocker(Rule::AttachmentStuck, message).about(ObjectRef::new(
+        let finding = Finding::new(Rule::AttachmentStuck, message).about(ObjectRef::new(
             "VolumeAttachment",
             "",
             &attachment.name,
@@ -41,7 +41,7 @@ pub fn find(scene: &Scene) -> Vec<Damage> {
         );
     }
     let missing = missing.into_iter().map(|(driver, pod)| {
-        Finding::blocker(
+        Finding::new(
             Rule::CsiDriverMissing,
             format!(
                 "driver {driver} is not registered on the node, so the volume of {} cannot be unmounted",
@@ -112,7 +112,7 @@ pub fn stuck_pods(scene: &Scene, damage: &[Damage]) -> Vec<Damage> {
     stuck
         .map(|pod| {
             let (cause, remedy, cure) = explain(pod);
-            let finding = Finding::blocker(
+            let finding = Finding::new(
                 Rule::PodStuckTerminating,
                 format!("{} is stuck Terminating: {cause}", pod.object()),
             );
@@ -158,7 +158,7 @@ pub fn on_two_nodes<'a>(
                 let node = nodes
                     .iter()
                     .find(|node| volume.attaches(cluster) && wanted(node))?;
-                let finding = Finding::blocker(
+                let finding = Finding::new(
                     Rule::VolumeOnTwoNodes,
                     format!(
                         "{} is for one node and is in use on {}",

@@ -3,7 +3,7 @@
 use super::{Cure, Damage};
 use crate::model::finding::Finding;
 use crate::model::host::{Device, HostPath};
-use crate::model::rule::Rule;
+use crate::model::rule::{Rule, Severity};
 use crate::model::text::quote;
 use crate::rules::inventory::Inventory;
 use crate::rules::mends::{self, repair_command};
@@ -26,7 +26,7 @@ pub fn find(scene: &Scene, inventory: &Inventory) -> Vec<Damage> {
             .iter()
             .find(|mount| mount.path() == path)
             .and_then(|mount| mount.object());
-        let finding = Finding::blocker(
+        let finding = Finding::new(
             Rule::MountUnresponsive,
             "the mount does not answer, so unmounting it would hang or fail",
         );
@@ -36,7 +36,7 @@ pub fn find(scene: &Scene, inventory: &Inventory) -> Vec<Damage> {
             .remedy("Bring its server or FUSE daemon back.")
     }));
     found.extend(host.kubelet.iter().flat_map(|kubelet| &kubelet.changed_files).map(|path| {
-        Finding::warning(
+        Finding::new(
             Rule::RestartPending,
             "this file has changed since the kubelet started, so its next restart is an undrained change",
         )
@@ -46,7 +46,7 @@ pub fn find(scene: &Scene, inventory: &Inventory) -> Vec<Damage> {
     }));
     found.extend(idle_mappings(inventory));
     if !host.steady {
-        let finding = Finding::warning(
+        let finding = Finding::new(
             Rule::NotInspected,
             "the mount table kept changing while it was read, so a finding may be missing",
         );
@@ -57,10 +57,11 @@ pub fn find(scene: &Scene, inventory: &Inventory) -> Vec<Damage> {
         );
     }
     let leftovers = mends::leftovers(scene, inventory).into_iter().map(|mend| {
-        let finding = Finding::note(
+        let finding = Finding::new(
             Rule::OrphanedMount,
             "an empty volume directory is left over; nothing is mounted on it",
-        );
+        )
+        .graded(Severity::Note);
         Damage::new(
             finding.at(mend.path()).remedy(repair_command(scene)),
             Cure::Mend,
@@ -87,7 +88,7 @@ pub fn idle_mappings<'a>(inventory: &'a Inventory) -> impl Iterator<Item = Findi
     let is_idle =
         move |device: Device| !has_raw_image && mounts().all(|mount| mount.device != device);
     inventory.host.rbd_images.iter().filter(move |(_, device)| device.is_some_and(is_idle)).map(|(image, _)| {
-        Finding::warning(
+        Finding::new(
             Rule::DeviceMappingLeft,
             format!("RBD image {image} is mapped and not mounted; it may keep another node from using it"),
         )
@@ -107,7 +108,7 @@ pub fn leaked_loops<'a>(inventory: &'a Inventory) -> impl Iterator<Item = Findin
         .iter()
         .filter(move |device| !has_pod(&device.backing))
         .map(|device| {
-            Finding::blocker(
+            Finding::new(
                 Rule::LeakedBlockDevice,
                 format!(
                     "/dev/{} is backed by a kubelet file that no pod uses",
@@ -140,7 +141,7 @@ fn files_under(scene: &Scene, inventory: &Inventory, path: &HostPath) -> Option<
         scene.node.name,
         path.pasteable()
     );
-    let finding = Finding::blocker(
+    let finding = Finding::new(
         Rule::FilesUnderMountPoint,
         "nothing is mounted here and the directory holds files, which are on the node's own disk",
     );

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use super::{Cure, Damage};
-use crate::model::finding::{Finding, Severity};
-use crate::model::rule::Rule;
+use crate::model::finding::Finding;
+use crate::model::rule::{Rule, Severity};
 use crate::model::text::some_of;
 use crate::rules::holders::{Holder, leaves};
 use crate::rules::inventory::{Inventory, Stale, VolumeMount};
@@ -64,7 +64,7 @@ pub fn find<'a>(scene: &Scene<'a>, inventory: &Inventory<'a>) -> Vec<Damage> {
                 "Its PersistentVolume is gone too. Write the file by hand, after one of another pod.".into(),
             ),
         };
-        let finding = Finding::blocker(
+        let finding = Finding::new(
             Rule::VolumeDataUnreadable,
             "vol_data.json is missing or corrupt, so the kubelet cannot unmount the volume",
         );
@@ -113,7 +113,7 @@ fn stale(scene: &Scene, inventory: &Inventory, mount: &VolumeMount) -> Option<Da
         )
     };
     Some(Damage::new(
-        Finding::blocker(rule, message)
+        Finding::new(rule, message)
             .about(mount.object())
             .at(mount.path())
             .remedy(remedy),
@@ -146,7 +146,7 @@ pub fn busy(inventory: &Inventory, mount: &VolumeMount) -> Option<Finding> {
     );
     let message = format!("{} cannot be let go: {holders}", mount.label());
     Some(
-        Finding::blocker(Rule::MountBusy, message)
+        Finding::new(Rule::MountBusy, message)
             .about(mount.object())
             .at(mount.path())
             .remedy(remedy),
@@ -172,7 +172,8 @@ fn stacked(inventory: &Inventory, mount: &VolumeMount) -> Option<Finding> {
     );
     let remedy = "Update the driver, whose mounting should be idempotent, and recreate the pod.";
     Some(
-        Finding::new(severity, Rule::StackedMounts, message)
+        Finding::new(Rule::StackedMounts, message)
+            .graded(severity)
             .about(mount.object())
             .at(mount.path())
             .remedy(remedy),
@@ -185,7 +186,7 @@ fn unmirrored(mount: &VolumeMount) -> Option<Finding> {
         .place
         .pod()
         .filter(|uid| mount.pod.is_none() && mount.in_use && !is_api_uid(uid))?;
-    let finding = Finding::blocker(
+    let finding = Finding::new(
         Rule::StaticPodVolume,
         format!("static pod {uid} has a counted volume and cannot be evicted"),
     );
@@ -211,7 +212,7 @@ fn detached(scene: &Scene, mount: &VolumeMount) -> Option<Damage> {
         "{} is mounted and no longer attached, so another node can mount it too",
         mount.label()
     );
-    let finding = Finding::blocker(Rule::DetachedWhileMounted, message)
+    let finding = Finding::new(Rule::DetachedWhileMounted, message)
         .about(mount.object())
         .at(mount.path());
     let remedy = format!(
@@ -239,7 +240,7 @@ fn force_detach_risk(scene: &Scene, mount: &VolumeMount) -> Option<Finding> {
         "{} may stay mounted; six minutes after its pod stops, the controller manager detaches it anyway{when}",
         mount.label()
     );
-    let finding = Finding::warning(Rule::ForceDetachRisk, message).about(mount.object());
+    let finding = Finding::new(Rule::ForceDetachRisk, message).about(mount.object());
     Some(
         finding.remedy("Deal with the other findings about this volume before its pod is deleted."),
     )
@@ -259,16 +260,16 @@ pub fn strays(inventory: &Inventory) -> Vec<Damage> {
             let (pid, point) = (stray.table.pid, &stray.mount.point);
             let (who, pod) = (inventory.describe_process(pid), pid.and_then(|pid| inventory.pod_of_process(pid)));
             let finding = if stray.copy {
-                Finding::warning(
+                Finding::new(
                     Rule::MountInOtherNamespace,
                     format!("{who} has private copies of the kubelet's volume mounts, which unmounts do not reach"),
-                )
+                ).graded(Severity::Warning)
                 .remedy("Give its hostPath mount mountPropagation: HostToContainer, or narrow the path.")
             } else {
                 let remedy = pid.map_or("Unmount the file that keeps the namespace.".into(), |pid| {
                     format!("Stop that process. On the node: ps -fp {pid}")
                 });
-                Finding::blocker(
+                Finding::new(
                     Rule::MountInOtherNamespace,
                     format!("{who} has a volume ({}) that the kubelet does not account for", stray.mount.file_system),
                 )
@@ -297,7 +298,7 @@ fn aliased(scene: &Scene, mount: &VolumeMount) -> Option<Finding> {
     let message = format!(
         "the kubelet's root is mounted twice, so kubelet {version} takes every staging mount for busy and unstages nothing"
     );
-    let finding = Finding::blocker(Rule::AliasedKubeletRoot, message)
+    let finding = Finding::new(Rule::AliasedKubeletRoot, message)
         .about(scene.node.object())
         .at(twin);
     Some(finding.remedy(
