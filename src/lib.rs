@@ -6,12 +6,15 @@
 pub mod cli;
 pub mod cluster;
 pub mod engine;
+pub mod fate;
 pub mod host;
 pub mod model;
 pub mod output;
 pub mod plan;
 pub mod rules;
 pub mod runner;
+pub mod safety;
 #[cfg(test)]
 mod testing;
 pub mod upstream;
+pub mod view;

@@ -17,11 +17,11 @@ use crate::model::report::{Failure, NodeReport, Outcome, Report};
 use crate::model::rule::Severity;
 use crate::model::text::count;
 use crate::plan::{Plan, parse_duration};
-use crate::rules::scene::Scene;
 use crate::rules::{fleet, inspect};
 use crate::runner::fleet::{Fleet, Limits, notify};
 use crate::runner::link::Link;
 use crate::runner::{Context, preflight, survey};
+use crate::view::NodeView;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -187,15 +187,15 @@ async fn roll(
     );
     let judge = |links: &[Link]| {
         mirror.read(|cluster| {
-            check::findings(cluster, &session::sights(links), plan, Timestamp::now())
+            check::findings(cluster, &session::looks(links), plan, Timestamp::now())
         })
     };
     let mut findings = survey::judged(context, links, judge).await?;
     let with_previews = consent.dry_run || !consent.yes;
     let nodes: Vec<NodeReport> = mirror.read(|cluster| {
-        let sights = session::sights(links);
-        fleet::scenes(cluster, &sights, Timestamp::now())
-            .map(|scene| describe(&scene, plan, with_previews.then_some(&findings)))
+        let looks = session::looks(links);
+        fleet::views(cluster, &looks, Timestamp::now())
+            .map(|view| describe(&view, plan, with_previews.then_some(&findings)))
             .collect()
     });
     let to_do: Vec<&str> = nodes
@@ -299,21 +299,21 @@ async fn roll(
     Ok(report)
 }
 
-fn describe(scene: &Scene, plan: &Plan, findings: Option<&Vec<Finding>>) -> NodeReport {
+fn describe(view: &NodeView, plan: &Plan, findings: Option<&Vec<Finding>>) -> NodeReport {
     let report = NodeReport {
-        inspected: scene.inventory.is_some(),
-        ..scene.node.into()
+        inspected: view.inventory.is_some(),
+        ..view.node.into()
     };
-    if scene.node.run().is_none() && !inspect::needs_visit(scene, &plan.spec) {
+    if view.node.run().is_none() && !inspect::needs_visit(view, &plan.spec) {
         return NodeReport {
             state: Some(AT_TARGET.into()),
             ..report
         };
     }
-    let preview = findings.map(|findings| preview::of(Goal::Apply, &plan.spec, scene, findings));
+    let preview = findings.map(|findings| preview::of(Goal::Apply, &plan.spec, view, findings));
     NodeReport {
         state: Some(
-            if scene.node.run().is_some() {
+            if view.node.run().is_some() {
                 "to resume"
             } else {
                 "to do"

@@ -16,7 +16,7 @@ use crate::model::report::{Failure, NodeReport, Report};
 use crate::model::rule::{Rule, Severity};
 use crate::model::text::count;
 use crate::plan::{Plan, Via};
-use crate::rules::fleet::{self, Sights};
+use crate::rules::fleet::{self, Looks};
 use crate::rules::waivers;
 use crate::runner::{Context, preflight, survey};
 
@@ -77,8 +77,8 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
 }
 
 /// What the rules and the records on the nodes have against the plan.
-pub fn findings(cluster: &Cluster, sights: &Sights, plan: &Plan, now: Timestamp) -> Vec<Finding> {
-    let nodes = sights
+pub fn findings(cluster: &Cluster, looks: &Looks, plan: &Plan, now: Timestamp) -> Vec<Finding> {
+    let nodes = looks
         .iter()
         .filter_map(|(name, _)| cluster.nodes.get(*name));
     let holds = nodes
@@ -94,7 +94,7 @@ pub fn findings(cluster: &Cluster, sights: &Sights, plan: &Plan, now: Timestamp)
     });
     holds
         .chain(unhealthy)
-        .chain(fleet::check(cluster, sights, &plan.spec, now))
+        .chain(fleet::check(cluster, looks, &plan.spec, now))
         .collect()
 }
 
@@ -107,10 +107,10 @@ fn saved(
         return Ok((Vec::new(), vec![wrong]));
     }
     let names = session::planned_nodes(cluster, plan)?;
-    let sights = snapshot.sights(&names);
+    let looks = snapshot.looks(&names);
     Ok((
-        session::node_reports(cluster, &sights),
-        findings(cluster, &sights, plan, snapshot.taken),
+        session::node_reports(cluster, &looks),
+        findings(cluster, &looks, plan, snapshot.taken),
     ))
 }
 
@@ -123,13 +123,13 @@ async fn live(context: &Context) -> Result<(Vec<NodeReport>, Vec<Finding>), Fail
     let mut found = access(context, &names).await?;
     let mut links = session::links(&names);
     let judge = |links: &[_]| {
-        mirror.read(|cluster| findings(cluster, &session::sights(links), plan, Timestamp::now()))
+        mirror.read(|cluster| findings(cluster, &session::looks(links), plan, Timestamp::now()))
     };
     let judged = survey::judged(context, &mut links, judge).await;
     survey::close(context, &mut links).await;
     found.extend(judged?);
     Ok((
-        mirror.read(|cluster| session::node_reports(cluster, &session::sights(&links))),
+        mirror.read(|cluster| session::node_reports(cluster, &session::looks(&links))),
         found,
     ))
 }
@@ -154,14 +154,10 @@ async fn access(context: &Context, names: &[String]) -> Result<Vec<Finding>, Fai
             ..finding
         },
     };
-    let unrehearsed = unchecked(
+    let untried = unchecked(
         "the admission of the fence was not checked, since these credentials could not run apply",
     );
-    Ok(for_apply
-        .into_iter()
-        .map(grade)
-        .chain([unrehearsed])
-        .collect())
+    Ok(for_apply.into_iter().map(grade).chain([untried]).collect())
 }
 
 fn unchecked(message: &str) -> Finding {

@@ -13,7 +13,7 @@ use crate::model::rule::Rule;
 use crate::model::text::quote;
 use crate::plan::{Spec, parse_duration};
 use crate::rules::inspect;
-use crate::rules::scene::Scene;
+use crate::view::NodeView;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -139,11 +139,11 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
     )
     .await?;
     // On a held node, whatever is in the way is waited for, so that stuck volumes keep their anchors.
-    let inspect = |scene: &Scene| {
-        if scene.node.is_held() && scene.inventory.is_some() {
+    let inspect = |view: &NodeView| {
+        if view.node.is_held() && view.inventory.is_some() {
             Vec::new()
         } else {
-            inspect::for_drain(scene, &context.plan.spec)
+            inspect::for_drain(view, &context.plan.spec)
         }
     };
     let errand = Errand {

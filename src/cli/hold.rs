@@ -15,10 +15,10 @@ use crate::model::rule::Severity;
 use crate::model::text::some_of;
 use crate::plan::Plan;
 use crate::rules::fleet;
-use crate::rules::scene::Scene;
 use crate::runner::link::Link;
 use crate::runner::turn::{Ending, Turn};
 use crate::runner::{Context, preflight, survey};
+use crate::view::NodeView;
 
 /// Connects to act on `names`, or on any node if there are none.
 pub async fn open(
@@ -80,7 +80,7 @@ pub struct Errand<'a> {
     pub consent: &'a Consent,
     pub limit: Option<Duration>,
     /// What to report before acting. A blocker ends the errand.
-    pub inspect: &'a dyn Fn(&Scene) -> Vec<Finding>,
+    pub inspect: &'a dyn Fn(&NodeView) -> Vec<Finding>,
 }
 
 impl Errand<'_> {
@@ -119,12 +119,12 @@ impl Errand<'_> {
         let (mirror, plan) = (&context.mirror, &context.plan);
         let judge = |links: &[Link]| {
             mirror.read(|cluster| {
-                let sights = session::sights(links);
-                let inspect = |scene: Scene| {
-                    engine::foreign_hold(self.goal, plan, scene.node)
-                        .map_or_else(|| (self.inspect)(&scene), |hold| vec![hold])
+                let looks = session::looks(links);
+                let inspect = |view: NodeView| {
+                    engine::foreign_hold(self.goal, plan, view.node)
+                        .map_or_else(|| (self.inspect)(&view), |hold| vec![hold])
                 };
-                fleet::scenes(cluster, &sights, Timestamp::now())
+                fleet::views(cluster, &looks, Timestamp::now())
                     .flat_map(inspect)
                     .collect()
             })
@@ -134,20 +134,20 @@ impl Errand<'_> {
             preflight::fences(context, [self.node].into_iter())
         );
         let findings = [findings?, refused?].concat();
-        let sights = session::sights(links);
+        let looks = session::looks(links);
         let nodes: Vec<NodeReport> = mirror.read(|cluster| {
-            let describe = |scene: Scene| {
-                let preview = scene
+            let describe = |view: NodeView| {
+                let preview = view
                     .inventory
                     .is_some()
-                    .then(|| preview::of(self.goal, &plan.spec, &scene, &findings));
+                    .then(|| preview::of(self.goal, &plan.spec, &view, &findings));
                 NodeReport {
-                    inspected: scene.inventory.is_some(),
+                    inspected: view.inventory.is_some(),
                     preview,
-                    ..scene.node.into()
+                    ..view.node.into()
                 }
             };
-            fleet::scenes(cluster, &sights, Timestamp::now())
+            fleet::views(cluster, &looks, Timestamp::now())
                 .map(describe)
                 .collect()
         });

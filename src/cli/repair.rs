@@ -14,7 +14,7 @@ use crate::model::report::Report;
 use crate::model::rule::{Rule, Severity};
 use crate::model::text::count;
 use crate::rules::damage;
-use crate::rules::scene::Scene;
+use crate::view::NodeView;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -71,8 +71,8 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
             ..finding
         },
     };
-    let inspect = |scene: &Scene| {
-        damage::find(scene)
+    let inspect = |view: &NodeView| {
+        damage::find(view)
             .into_iter()
             .map(|damage| soften(damage.finding))
             .collect()

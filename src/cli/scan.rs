@@ -36,10 +36,10 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
     let (nodes, mut findings) = if let Some(path) = &arguments.gate.snapshot {
         let snapshot = files::snapshot(path)?;
         let names = session::named_nodes(&snapshot.cluster, &arguments.nodes)?;
-        let sights = snapshot.sights(&names);
+        let looks = snapshot.looks(&names);
         (
-            session::node_reports(&snapshot.cluster, &sights),
-            fleet::scan(&snapshot.cluster, &sights, &plan.spec, snapshot.taken),
+            session::node_reports(&snapshot.cluster, &looks),
+            fleet::scan(&snapshot.cluster, &looks, &plan.spec, snapshot.taken),
         )
     } else {
         let scope = if let [only] = &arguments.nodes[..] {
@@ -52,7 +52,7 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
         (
             context
                 .mirror
-                .read(|cluster| session::node_reports(cluster, &session::sights(&links))),
+                .read(|cluster| session::node_reports(cluster, &session::looks(&links))),
             findings,
         )
     };
@@ -101,7 +101,7 @@ pub async fn live(
         context.mirror.read(|cluster| {
             fleet::scan(
                 cluster,
-                &session::sights(links),
+                &session::looks(links),
                 &context.plan.spec,
                 Timestamp::now(),
             )

@@ -9,13 +9,13 @@ use super::options::Consent;
 use crate::cluster::{self, Mirror, Scope};
 use crate::model::cluster::Cluster;
 use crate::model::finding::Finding;
-use crate::model::host::Sight;
+use crate::model::host::Look;
 use crate::model::report::{Failure, NodeReport, Outcome, Report};
 use crate::model::rule::Severity;
 use crate::model::text::some_of;
 use crate::output::{self, Format};
 use crate::plan::{Plan, Via};
-use crate::rules::fleet::{self, Sights};
+use crate::rules::fleet::{self, Looks};
 use crate::runner::Context;
 use crate::runner::link::Link;
 use crate::runner::signals::Signals;
@@ -101,19 +101,19 @@ pub fn links(names: &[String]) -> Vec<Link> {
     names.iter().map(|name| Link::new(name)).collect()
 }
 
-pub fn sights(links: &[Link]) -> Vec<(&str, &Sight)> {
+pub fn looks(links: &[Link]) -> Vec<(&str, &Look)> {
     links
         .iter()
         .map(|link| (link.node.as_str(), &link.sight))
         .collect()
 }
 
-pub fn node_reports(cluster: &Cluster, sights: &Sights) -> Vec<NodeReport> {
-    let scenes = fleet::scenes(cluster, sights, Timestamp::now());
-    scenes
-        .map(|scene| NodeReport {
-            inspected: scene.inventory.is_some(),
-            ..scene.node.into()
+pub fn node_reports(cluster: &Cluster, looks: &Looks) -> Vec<NodeReport> {
+    let views = fleet::views(cluster, looks, Timestamp::now());
+    views
+        .map(|view| NodeReport {
+            inspected: view.inventory.is_some(),
+            ..view.node.into()
         })
         .collect()
 }

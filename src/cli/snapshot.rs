@@ -40,7 +40,7 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
     });
     let nodes = context
         .mirror
-        .read(|cluster| session::node_reports(cluster, &session::sights(&links)));
+        .read(|cluster| session::node_reports(cluster, &session::looks(&links)));
     let hosts = links
         .into_iter()
         .map(|link| (link.node, link.sight))

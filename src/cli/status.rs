@@ -12,10 +12,11 @@ use crate::model::record::{Phase, Record};
 use crate::model::report::{Failure, NodeReport, Outcome, Report, StepReport};
 use crate::model::text::{count, some_of};
 use crate::plan::{Plan, Target, Via};
-use crate::rules::scene::Scene;
-use crate::rules::{clean, fleet, pods, target};
+use crate::rules::{fleet, pods, target, unclean};
 use crate::runner::link::Link;
 use crate::runner::survey;
+use crate::safety::confirm;
+use crate::view::NodeView;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -55,10 +56,10 @@ pub async fn run(
     let looked = survey::look(&context, links.iter_mut().filter(has_journal).collect()).await;
     survey::close(&context, &mut links).await;
     looked?;
-    let sights = session::sights(&links);
+    let looks = session::looks(&links);
     let nodes: Vec<NodeReport> = mirror.read(|cluster| {
-        fleet::scenes(cluster, &sights, Timestamp::now())
-            .map(|scene| describe(&scene, plan, has_plan))
+        fleet::views(cluster, &looks, Timestamp::now())
+            .map(|view| describe(&view, plan, has_plan))
             .collect()
     });
     let held: Vec<&String> = nodes
@@ -85,13 +86,13 @@ pub async fn run(
     })
 }
 
-fn describe(scene: &Scene, plan: &Plan, has_plan: bool) -> NodeReport {
+fn describe(view: &NodeView, plan: &Plan, has_plan: bool) -> NodeReport {
     let mut report = NodeReport {
-        inspected: scene.inventory.is_some(),
-        ..scene.node.into()
+        inspected: view.inventory.is_some(),
+        ..view.node.into()
     };
     let wanted = &plan.spec.target;
-    let record = match scene.node.record() {
+    let record = match view.node.record() {
         Ok(Some(record)) => record,
         Err(problem) => {
             return NodeReport {
@@ -105,7 +106,7 @@ fn describe(scene: &Scene, plan: &Plan, has_plan: bool) -> NodeReport {
                 has_plan && wanted.kubelet_version.is_some() && wanted.feature_gates.is_empty();
             let state = if !by_version {
                 "not held"
-            } else if target::is_reached(scene, wanted) {
+            } else if target::is_reached(view, wanted) {
                 "at the target"
             } else {
                 "to do"
@@ -128,8 +129,8 @@ fn describe(scene: &Scene, plan: &Plan, has_plan: bool) -> NodeReport {
             .as_ref()
             .map_or(holder.clone(), |why| format!("{holder}; stopped: {why}")),
     );
-    report.waiting_for = waiting_for(scene, plan, &record);
-    if let (Some(host), Some(run)) = (scene.host(), &record.run) {
+    report.waiting_for = waiting_for(view, plan, &record);
+    if let (Some(host), Some(run)) = (view.host(), &record.run) {
         let mut entries: Vec<_> = host
             .journal
             .entries(run.visit)
@@ -149,9 +150,9 @@ fn describe(scene: &Scene, plan: &Plan, has_plan: bool) -> NodeReport {
 }
 
 /// Worked out afresh, so that it is right on any machine and after the run has died.
-fn waiting_for(scene: &Scene, plan: &Plan, record: &Record) -> Option<String> {
+fn waiting_for(view: &NodeView, plan: &Plan, record: &Record) -> Option<String> {
     let run = record.run.as_ref();
-    let running = scene.host().zip(run).and_then(|(host, run)| {
+    let running = view.host().zip(run).and_then(|(host, run)| {
         host.journal
             .entries(run.visit)
             .find(|(name, entry)| *name != WATCHDOG && entry.state == StepState::Running)
@@ -161,8 +162,15 @@ fn waiting_for(scene: &Scene, plan: &Plan, record: &Record) -> Option<String> {
     }
     match (record.phase, &record.change, run) {
         (Phase::Upgrade | Phase::Confirm, Some(change), Some(run)) => {
-            target::restart_gap(scene, change, None)
-                .or_else(|| target::gap(scene, run.kubelet_version.as_ref(), &run.feature_gates))
+            confirm::restart_gap(view.node, view.host(), change, None).or_else(|| {
+                confirm::target_gap(
+                    view.cluster,
+                    view.node,
+                    view.host(),
+                    run.kubelet_version.as_ref(),
+                    &run.feature_gates,
+                )
+            })
         }
         (Phase::Release | Phase::Settle, ..) => {
             let (mut same_plan, run) = (plan.clone(), run?.clone());
@@ -171,21 +179,23 @@ fn waiting_for(scene: &Scene, plan: &Plan, record: &Record) -> Option<String> {
                 kubelet_version: run.kubelet_version,
                 feature_gates: run.feature_gates,
             };
-            match engine::decide(Goal::Apply, &same_plan, scene, &Recent::default()).then {
+            match engine::decide(Goal::Apply, &same_plan, view, &Recent::default()).then {
                 Then::Wait(wait) => Some(wait.reason).filter(|reason| !reason.is_empty()),
                 _ => None,
             }
         }
         _ => {
-            let evicted = pods::to_evict(scene, &plan.spec.drain, Some(record));
+            let evicted = view.to_evict(&plan.spec.drain);
             let budgets = evicted
                 .iter()
-                .filter_map(|(_, pod)| pods::budget_finding(scene, pod));
-            let unclean = clean::prove(scene, Some(record))
-                .err()
+                .filter_map(|(_, pod)| pods::budget_finding(view, pod));
+            let found = match unclean::judge(view, None) {
+                unclean::Verdict::Unclean(found) => found,
+                _ => Vec::new(),
+            };
+            let unclean = found
                 .into_iter()
-                .flatten()
-                .filter(|finding| scene.blindness.is_some() || *finding != scene.unreachable());
+                .filter(|finding| view.look_error.is_some() || *finding != view.unreachable());
             budgets.chain(unclean).map(|finding| finding.message).next()
         }
     }

@@ -14,7 +14,7 @@ use crate::model::finding::Finding;
 use crate::model::report::{Failure, Report};
 use crate::model::rule::{Rule, Severity};
 use crate::plan::Via;
-use crate::rules::{clean, fleet, inspect};
+use crate::rules::{fleet, inspect, unclean};
 use crate::runner::link::Link;
 use crate::runner::{Context, preflight, survey};
 
@@ -53,7 +53,7 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
     }
     let nodes = context
         .mirror
-        .read(|cluster| session::node_reports(cluster, &session::sights(&links)));
+        .read(|cluster| session::node_reports(cluster, &session::looks(&links)));
     Ok(session::judged(
         invocation,
         nodes,
@@ -93,14 +93,14 @@ fn prove(
     cluster: &crate::model::cluster::Cluster,
     links: &[Link],
 ) -> Vec<Finding> {
-    let sights = session::sights(links);
-    let Some(scene) = fleet::scenes(cluster, &sights, Timestamp::now()).next() else {
+    let looks = session::looks(links);
+    let Some(view) = fleet::views(cluster, &looks, Timestamp::now()).next() else {
         return vec![Finding::new(
             Rule::NodeGone,
             "the node was deleted while it was looked at",
         )];
     };
-    let node = scene.node;
+    let node = view.node;
     let record = match node.record() {
         Ok(record) => record,
         Err(_) => {
@@ -109,11 +109,18 @@ fn prove(
                 .collect();
         }
     };
-    match clean::prove(&scene, record.as_ref()) {
-        Err(findings) => {
+    match unclean::judge(
+        &view,
+        links[0].looked.map(|look_ended| crate::safety::Moment {
+            look_ended,
+            api_read: view.now,
+        }),
+    ) {
+        unclean::Verdict::NeedsFreshEvidence => vec![view.unreachable()],
+        unclean::Verdict::Unclean(findings) => {
             inspect::unsupported(node).map_or(findings, |unsupported| vec![unsupported])
         }
-        Ok(proof) => {
+        unclean::Verdict::Clean(proof) => {
             context.events.emit(
                 Some(&node.name),
                 Happening::Proved(proof.evidence().clone()),
@@ -128,12 +135,7 @@ fn prove(
                     .about(node.object())
                     .remedy("Hold it with unmoor drain.")
             });
-            proof
-                .warnings()
-                .iter()
-                .map(|warning| warning.clone().on(&node.name))
-                .chain(unheld)
-                .collect()
+            unclean::warnings(&view).into_iter().chain(unheld).collect()
         }
     }
 }

@@ -13,10 +13,11 @@ use tokio::time::timeout;
 use super::api::{Api, ApiError, decode, encode};
 use super::wire::WirePod;
 use super::{Mirror, manifests, pods};
-use crate::engine::{OwnPod, PodRef};
 use crate::host::HostError;
 use crate::host::session::Session;
 use crate::model::node::Node;
+use crate::model::own_pod::OwnPod;
+use crate::model::pod::PodRef;
 use crate::model::pod::{Pod, Role};
 use crate::plan::HostPod;
 

@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::wire::HOLDS_ANNOTATION;
-use crate::engine::OwnPod;
+use super::wire::COVERS_ANNOTATION;
 use crate::model::node::Node;
-use crate::model::pod::{ROLE_LABEL, Role};
+use crate::model::own_pod::OwnPod;
+use crate::model::pod::{EXEMPT_LABEL, ROLE_LABEL, Role};
 use crate::model::selector::Selector;
 use crate::plan::HostPod;
-use crate::rules::fence::{EVERYWHERE_LABEL, EXEMPT_LABEL, TOPOLOGY_LABEL};
+use crate::safety::fence::TOPOLOGY_LABEL;
 
 pub const CONTAINER: &str = "unmoor";
+/// A topology that every node shares.
+const EVERYWHERE_LABEL: &str = "kubernetes.io/os";
 
 /// Bound to its node, asking for nothing, and with no token.
 fn idle_pod(role: Role, name: &str, node: &Node, settings: &HostPod) -> Value {
@@ -58,10 +60,10 @@ pub fn host(name: &str, node: &Node, settings: &HostPod, lifetime_seconds: u32) 
     pod
 }
 
-/// A fence, hold or anchor. Each passes the `restricted` pod security level, and works even if its container never starts.
+/// A fence, interlock or anchor. Each passes the `restricted` pod security level, and works even if its container never starts.
 pub fn own(own: &OwnPod, node: &Node, settings: &HostPod) -> Value {
     let mut pod = idle_pod(own.role, &own.name, node, settings);
-    pod["metadata"]["annotations"][HOLDS_ANNOTATION] = json!(own.holds.join(" "));
+    pod["metadata"]["annotations"][COVERS_ANNOTATION] = json!(own.covers.join(" "));
     let spec = &mut pod["spec"];
     spec["securityContext"] = json!({"runAsNonRoot": true, "runAsUser": 65534, "seccompProfile": {"type": "RuntimeDefault"}});
     spec["containers"][0]["securityContext"] =
@@ -71,7 +73,7 @@ pub fn own(own: &OwnPod, node: &Node, settings: &HostPod) -> Value {
             json!([{"name": "anchored", "persistentVolumeClaim": {"claimName": claim}}]);
         pod["metadata"]["namespace"] = json!(namespace);
     } else {
-        // The scheduler would preempt anything less to make way for a pod that it holds back.
+        // The scheduler would preempt anything less to make way for a pod that it keeps out.
         spec["priorityClassName"] = json!("system-node-critical");
         spec["affinity"] = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms(own)}});
     }
@@ -79,7 +81,7 @@ pub fn own(own: &OwnPod, node: &Node, settings: &HostPod) -> Value {
 }
 
 fn terms(own: &OwnPod) -> Vec<Value> {
-    let topology = if own.role == Role::Hold {
+    let topology = if own.role == Role::Interlock {
         EVERYWHERE_LABEL
     } else {
         TOPOLOGY_LABEL

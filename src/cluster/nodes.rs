@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::api::{Api, ApiError, decode, encode};
 use crate::model::node::Node;
 use crate::model::record::{ANNOTATION, AUTOSCALER_GUARDS, Record};
-use crate::rules::fence::TOPOLOGY_LABEL;
+use crate::safety::fence::TOPOLOGY_LABEL;
 
 /// What a write does besides storing the record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 use super::api::{Api, ApiError, decode, encode};
 use super::manifests;
 use super::wire::{WirePod, quantity};
-use crate::engine::{OwnPod, PodRef};
 use crate::model::node::Node;
+use crate::model::own_pod::OwnPod;
 use crate::model::pod::Pod;
+use crate::model::pod::PodRef;
 use crate::model::version::Version;
 use crate::plan::HostPod;
 
@@ -121,7 +122,7 @@ pub async fn delete_now(api: &Api, pod: &PodRef, unchanged: bool) -> Result<bool
 }
 
 /// Shows the pod to admission without creating it. The inner error says how admission would spoil it.
-pub async fn rehearse(
+pub async fn dry_run(
     api: &Api,
     own: &OwnPod,
     node: &Node,

@@ -13,17 +13,18 @@ use crate::model::rule::Rule;
 use crate::model::text::quote;
 use crate::plan::Step;
 use crate::rules::target;
+use crate::safety::confirm;
 
 pub(super) fn proceed(situation: Situation, record: &Record, run: &Run) -> Flow<Decision> {
-    let Situation { scene, .. } = situation;
+    let Situation { view, .. } = situation;
     if situation.recent.looked.is_none() {
         return Break(situation.gathering(record.phase, Action::Look));
     }
-    let Some(host) = scene.host() else {
+    let Some(host) = view.host() else {
         evict::pass(situation, record, false)?;
         return Break(blind(situation, record));
     };
-    if record.change.is_none() && target::is_reached(scene, &situation.spec.target) {
+    if record.change.is_none() && target::is_reached(view, &situation.spec.target) {
         // Only its mounts were stale.
         evict::pass(situation, record, true)?;
         let proof = situation.verify(record, Phase::Verify)?;
@@ -68,7 +69,7 @@ pub(super) fn proceed(situation: Situation, record: &Record, run: &Run) -> Flow<
                 Phase::Confirm,
                 vec![Action::Write(Record {
                     change,
-                    ..record.in_phase(Phase::Confirm, scene.now)
+                    ..record.in_phase(Phase::Confirm, view.now)
                 })],
             ))
         }
@@ -82,7 +83,7 @@ fn upgrade_with(
     visit: u32,
     step: &Step,
 ) -> Flow<Decision> {
-    let Situation { scene, .. } = situation;
+    let Situation { view, .. } = situation;
     // A corrected plan may have brought new ones.
     steps::run_all(situation, visit, Stage::Prepare)?;
     let phase = if record.change.is_some() {
@@ -91,13 +92,15 @@ fn upgrade_with(
         Phase::Verify
     };
     // Heartbeats are in whole seconds: only a new version could tell one from this second from the new kubelet's first.
-    let keeps_version = target::gap(
-        scene,
+    let keeps_version = confirm::target_gap(
+        view.cluster,
+        view.node,
+        view.host(),
         situation.spec.target.kubelet_version.as_ref(),
         &WantedGates::new(),
     )
     .is_none();
-    let just_reported = scene
+    let just_reported = view
         .node
         .heartbeat
         .is_some_and(|beat| beat.as_second() == host.now.as_second());
@@ -110,11 +113,11 @@ fn upgrade_with(
     let proof = situation.verify(record, phase)?;
     let change = record.change.clone().unwrap_or(Change {
         old_kubelet: host.kubelet_id(),
-        old_heartbeat: scene.node.heartbeat,
+        old_heartbeat: view.node.heartbeat,
     });
     let mut actions = vec![Action::Write(Record {
         change: Some(change),
-        ..record.in_phase(Phase::Upgrade, scene.now)
+        ..record.in_phase(Phase::Upgrade, view.now)
     })];
     actions.extend(arming(situation, host, visit));
     actions.push(Action::Upgrade {
@@ -130,7 +133,7 @@ fn arming(situation: Situation, host: &Host, visit: u32) -> Vec<Action> {
     let watchdog = host.journal.entry(visit, WATCHDOG).map(|entry| entry.state);
     if situation
         .spec
-        .steps_for(situation.scene.node)
+        .steps_for(situation.view.node)
         .rollback
         .is_empty()
         || watchdog == Some(StepState::Running)
@@ -138,10 +141,10 @@ fn arming(situation: Situation, host: &Host, visit: u32) -> Vec<Action> {
         return Vec::new();
     }
     let uncounted = situation
-        .scene
+        .view
         .inventory
         .iter()
-        .flat_map(|inventory| &inventory.uncounted)
+        .flat_map(|inventory| &inventory.census.uncounted)
         .map(|&key| key.to_owned());
     let retire = watchdog.map(|_| Action::Retire {
         visit,
@@ -176,7 +179,7 @@ fn notice_lost_journal(situation: Situation, host: &Host, record: &Record, visit
         record.phase,
         vec![
             finding
-                .about(situation.scene.node.object())
+                .about(situation.view.node.object())
                 .remedy(steps::retry_remedy(situation)),
         ],
     ))
@@ -189,13 +192,20 @@ fn confirm_change(
     run: &Run,
     change: &Change,
 ) -> Flow<Decision> {
-    let Situation { scene, spec, .. } = situation;
-    let first = spec.steps_for(scene.node).upgrade.first().and_then(|step| {
+    let Situation { view, spec, .. } = situation;
+    let first = spec.steps_for(view.node).upgrade.first().and_then(|step| {
         host.journal
             .entry(run.visit, &Stage::Upgrade.entry(&step.name))
     });
-    let gap = target::restart_gap(scene, change, first)
-        .or_else(|| target::gap(scene, run.kubelet_version.as_ref(), &run.feature_gates));
+    let gap = confirm::restart_gap(view.node, view.host(), change, first).or_else(|| {
+        confirm::target_gap(
+            view.cluster,
+            view.node,
+            view.host(),
+            run.kubelet_version.as_ref(),
+            &run.feature_gates,
+        )
+    });
     if let Some(gap) = gap {
         if situation.recent.retry {
             let entries = steps::whole_change(host, run.visit);
@@ -212,7 +222,7 @@ fn confirm_change(
             steps::retry_remedy(situation)
         );
         let finding = Finding::new(Rule::NotConfirmed, format!("the steps have run, but {gap}"))
-            .about(scene.node.object())
+            .about(view.node.object())
             .remedy(remedy);
         let actions = if host.journal.closed.is_none() {
             arming(situation, host, run.visit)
@@ -248,7 +258,7 @@ fn hand_over(situation: Situation, record: &Record, mut actions: Vec<Action>) ->
             drained: false,
             rolled_back: false,
             migrating: Vec::new(),
-            ..record.in_phase(Phase::Verify, situation.scene.now)
+            ..record.in_phase(Phase::Verify, situation.view.now)
         };
         actions.push(Action::Write(plain));
         let then = match super::release::ending(situation, record) {
@@ -262,7 +272,7 @@ fn hand_over(situation: Situation, record: &Record, mut actions: Vec<Action>) ->
         };
     }
     actions.push(Action::Write(
-        record.in_phase(Phase::Release, situation.scene.now),
+        record.in_phase(Phase::Release, situation.view.now),
     ));
     Decision::act(record.phase, actions)
 }
@@ -270,7 +280,7 @@ fn hand_over(situation: Situation, record: &Record, mut actions: Vec<Action>) ->
 fn rollback_allowance(situation: Situation) -> Duration {
     let armed = !situation
         .spec
-        .steps_for(situation.scene.node)
+        .steps_for(situation.view.node)
         .rollback
         .is_empty();
     if armed {
@@ -282,12 +292,12 @@ fn rollback_allowance(situation: Situation) -> Duration {
 
 /// A kubelet restart cuts the `pod` transport, and a reboot cuts them all.
 fn blind(situation: Situation, record: &Record) -> Decision {
-    let Situation { scene, spec, .. } = situation;
-    let mut findings = vec![scene.unreachable()];
+    let Situation { view, spec, .. } = situation;
+    let mut findings = vec![view.unreachable()];
     let mut limit = spec.timeouts.unmount;
     if record.change.is_some() {
         let reboots = spec
-            .steps_for(scene.node)
+            .steps_for(view.node)
             .upgrade
             .iter()
             .filter(|step| step.reboots);
@@ -298,14 +308,14 @@ fn blind(situation: Situation, record: &Record) -> Decision {
         limit = spec.timeouts.confirm.max(reboot) + rollback_allowance(situation);
         let remedy = format!(
             "If the new kubelet does not start, reach the node another way: unmoor apply -f PLAN --via ssh --retry {}",
-            quote(&scene.node.name)
+            quote(&view.node.name)
         );
         findings.push(
             Finding::new(
                 Rule::NotConfirmed,
                 "a change has started, and the host has not come back",
             )
-            .about(scene.node.object())
+            .about(view.node.object())
             .remedy(remedy),
         );
     }
@@ -364,7 +374,7 @@ fn follow_rollback(situation: Situation, host: &Host, record: &Record, visit: u3
             Rule::NotConfirmed,
             format!("the node began to roll back, but {reason}"),
         )
-        .about(situation.scene.node.object());
+        .about(situation.view.node.object());
         let wait = Wait::new(
             Clock::Step,
             situation.spec.timeouts.confirm,
@@ -378,7 +388,12 @@ fn follow_rollback(situation: Situation, host: &Host, record: &Record, visit: u3
     };
     let watchdog = host.journal.entry(visit, WATCHDOG);
     let state = watchdog.map(|entry| entry.state);
-    let gap = target::restart_gap(situation.scene, change, Some(first));
+    let gap = confirm::restart_gap(
+        situation.view.node,
+        situation.view.host(),
+        change,
+        Some(first),
+    );
     Break(match (state, gap) {
         (Some(StepState::Running), _) => waiting("its steps still run".into()),
         (Some(StepState::Exited(0)), None) => {

@@ -2,70 +2,16 @@
 
 use std::time::Duration;
 
-use crate::model::finding::{Finding, ObjectRef};
+use crate::model::finding::Finding;
 use crate::model::journal::{Closed, Stage};
-use crate::model::node::Node;
-use crate::model::pod::{Pod, Role};
+use crate::model::own_pod::OwnPod;
+use crate::model::pod::PodRef;
 use crate::model::record::{Phase, Record};
-use crate::model::text::short_digest;
+
 use crate::plan::Step;
-use crate::rules::clean::Clean;
-use crate::rules::fence::Term;
-use crate::rules::mends::Mend;
+use crate::safety::Clean;
 
-/// One pod, and never a later one with its name.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PodRef {
-    pub object: ObjectRef,
-    pub uid: String,
-    pub resource_version: String,
-}
-
-impl From<&Pod> for PodRef {
-    fn from(pod: &Pod) -> Self {
-        Self {
-            object: pod.object(),
-            uid: pod.uid.clone(),
-            resource_version: pod.resource_version.clone(),
-        }
-    }
-}
-
-/// A pod of ours to create.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct OwnPod {
-    pub role: Role,
-    pub name: String,
-    /// Term keys for a fence; volume names for a hold or an anchor.
-    pub holds: Vec<String>,
-    pub terms: Vec<Term>,
-    /// For an anchor, the namespace and name of its claim.
-    pub claim: Option<(String, String)>,
-}
-
-impl OwnPod {
-    /// The same node and `seed` give the same name, so a repeated creation makes no second pod.
-    pub fn new(role: Role, node: &Node, seed: &str) -> Self {
-        let short: String = node
-            .name
-            .chars()
-            .take_while(|&c| c != '.')
-            .take(36)
-            .collect();
-        let name = format!(
-            "unmoor-{}-{short}-{}",
-            role.name(),
-            short_digest(format!("{} {seed}", node.uid))
-        );
-        Self {
-            role,
-            name,
-            holds: Vec::new(),
-            terms: Vec::new(),
-            claim: None,
-        }
-    }
-}
+use crate::model::mend::Mend;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Eviction {

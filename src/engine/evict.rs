@@ -7,26 +7,29 @@ use super::{
     Action, Clock, Decision, Eviction, Flow, Goal, Situation, Wait, anchors, fence_for, reasons,
     repair,
 };
+use crate::fate::Tier;
+use crate::fate::providers;
 use crate::model::finding::Finding;
+use crate::model::mend::Mend;
 use crate::model::pod::{Pod, Role};
 use crate::model::record::{Phase, Record};
 use crate::model::rule::{Rule, Severity};
 use crate::model::text::{count, some_of};
 use crate::model::workload::Budget;
-use crate::rules::inventory::{Stale, VolumeMount};
-use crate::rules::mends::{self, Mend};
-use crate::rules::pods::{self, Tier};
-use crate::rules::{damage, fence, providers, waivers};
+use crate::rules::mends;
+use crate::rules::pods;
+use crate::rules::{damage, fencing, waivers};
+use crate::view::inventory::{Stale, VolumeMount};
 
 /// How long a mount without a pod is left to the kubelet before it counts as forgotten.
 const FORGOTTEN_SECONDS: i64 = 20;
 
 /// Continues once the fence stands and no pod is left to go. `at_rest`: the host shows that no step is running.
 pub(super) fn pass(situation: Situation, record: &Record, at_rest: bool) -> Flow {
-    let Situation { scene, spec, .. } = situation;
+    let Situation { view, spec, .. } = situation;
     let mut pods = match situation.goal {
         Goal::Repair { .. } => repair::to_evict(situation),
-        _ => pods::to_evict(scene, &spec.drain, Some(record)),
+        _ => view.to_evict(&spec.drain),
     };
     if record.change.is_some() && !at_rest {
         // A kubelet that restarts beside a Terminating pod can strand it, so only a volume is worth that risk.
@@ -50,9 +53,9 @@ pub(super) fn pass(situation: Situation, record: &Record, at_rest: bool) -> Flow
     // Ordinary pods go first because that frees the fence's slot; once it has stood, it is restored before all else.
     let fence_due = tier != Some(Tier::Ordinary)
         || record.phase > Phase::Evict
-        || scene.own_pods(Role::Fence).next().is_some();
-    let fence = fence_for(scene).filter(|_| fence_due);
-    let slots = fence::free_slots(scene, 0);
+        || view.own_pods(Role::Fence).next().is_some();
+    let fence = fence_for(view).filter(|_| fence_due);
+    let slots = fencing::free_slots(view, 0);
     if let Some(fence) = fence.clone().filter(|_| slots > 0) {
         return acting(vec![Action::Create(fence)]);
     }
@@ -72,7 +75,7 @@ pub(super) fn pass(situation: Situation, record: &Record, at_rest: bool) -> Flow
 
     let stuck = anchors::stuck(situation);
     if !stuck.is_empty() {
-        let inventory = scene.inventory.iter();
+        let inventory = view.inventory.iter();
         let mut findings: Vec<Finding> = inventory
             .flat_map(|inventory| {
                 inventory
@@ -81,7 +84,7 @@ pub(super) fn pass(situation: Situation, record: &Record, at_rest: bool) -> Flow
                     .filter_map(|mount| damage::busy(inventory, mount))
             })
             .collect();
-        let message = |volume: &crate::rules::volumes::Volume| {
+        let message = |volume: &crate::upstream::volumes::Volume| {
             format!(
                 "{} does not unmount, so nothing more is evicted",
                 volume.object()
@@ -129,7 +132,7 @@ pub(super) fn pass(situation: Situation, record: &Record, at_rest: bool) -> Flow
             || !mount.in_use
             || mount.pod.is_none_or(|pod| !pod.is_live()) && mount.at.place.pod().is_some()
     };
-    let watch_host = scene.inventory.is_none() || scene.mounts().iter().any(leaving);
+    let watch_host = view.inventory.is_none() || view.mounts().iter().any(leaving);
     Break(
         Decision::wait(
             phase,
@@ -143,13 +146,13 @@ pub(super) fn pass(situation: Situation, record: &Record, at_rest: bool) -> Flow
 }
 
 fn chores(situation: Situation, phase: Phase, at_rest: bool) -> Flow<Vec<Action>> {
-    let Situation { scene, .. } = situation;
+    let Situation { view, .. } = situation;
     let anchors: Vec<Action> = anchors::stuck(situation)
         .into_iter()
-        .filter_map(|volume| anchors::anchor(scene, volume))
+        .filter_map(|volume| anchors::anchor(view, volume))
         .take(1)
         .collect();
-    let fallen = scene.own_pods(Role::Fence).filter(|fence| !fence.is_live());
+    let fallen = view.own_pods(Role::Fence).filter(|fence| !fence.is_live());
     let mut actions: Vec<Action> = fallen
         .chain(anchors::needless(situation, false))
         .map(|pod| Action::Remove(pod.into()))
@@ -167,10 +170,10 @@ fn chores(situation: Situation, phase: Phase, at_rest: bool) -> Flow<Vec<Action>
 }
 
 fn due_mends(situation: Situation) -> Vec<Mend> {
-    let Situation { scene, .. } = situation;
+    let Situation { view, .. } = situation;
     let allowed =
         situation.spec.repair.stale_mounts || matches!(situation.goal, Goal::Repair { .. });
-    let Some(inventory) = scene
+    let Some(inventory) = view
         .inventory
         .as_ref()
         .filter(|inventory| allowed && inventory.host.steady)
@@ -178,8 +181,9 @@ fn due_mends(situation: Situation) -> Vec<Mend> {
         return Vec::new();
     };
     let is_due = |mount: &VolumeMount| {
-        let known_to_kubelet = scene.node.volumes_in_use.iter().any(|name| {
+        let known_to_kubelet = view.node.volumes_in_use.iter().any(|name| {
             let handle = inventory
+                .census
                 .data
                 .get(mount.at.key)
                 .map(|data| &data.volume_handle);
@@ -192,7 +196,7 @@ fn due_mends(situation: Situation) -> Vec<Mend> {
             && situation.recent.idle_seconds(mount.path().as_str()) >= FORGOTTEN_SECONDS;
         !mount.in_use && (mount.stale != Some(Stale::Orphaned) || forgotten)
     };
-    let restores = mends::unreadable(scene, inventory)
+    let restores = mends::unreadable(view, inventory)
         .into_iter()
         .filter_map(|unreadable| unreadable.restore);
     restores.chain(mends::unmounts(inventory, is_due)).collect()
@@ -205,7 +209,7 @@ struct Round<'a> {
     slots: usize,
     /// Attached volumes whose pods are evicted and that are not yet unmounted.
     in_flight: BTreeSet<&'a str>,
-    holds: Vec<Action>,
+    covers: Vec<Action>,
     /// By budget, or by the pod's own UID if it has none.
     queues: BTreeMap<String, Vec<Eviction>>,
     obstacles: Vec<Finding>,
@@ -213,23 +217,23 @@ struct Round<'a> {
 
 impl<'a> Round<'a> {
     fn new(situation: Situation<'a>, record: &'a Record, slots: usize) -> Self {
-        let Situation { scene, .. } = situation;
-        let terminating = scene
+        let Situation { view, .. } = situation;
+        let terminating = view
             .pods()
             .filter(|pod| pod.is_terminating())
-            .flat_map(|pod| scene.volumes_of(pod));
+            .flat_map(|pod| view.volumes_of(pod));
         let in_flight = terminating
-            .filter(|volume| volume.attaches(scene.cluster))
+            .filter(|volume| volume.attaches(view.cluster))
             .map(|volume| volume.name);
         let in_flight = in_flight
-            .chain(anchors::on_the_clock(scene).into_keys())
+            .chain(anchors::on_the_clock(view).into_keys())
             .collect();
         Self {
             situation,
             record,
             slots,
             in_flight,
-            holds: Vec::new(),
+            covers: Vec::new(),
             queues: BTreeMap::new(),
             obstacles: Vec::new(),
         }
@@ -237,49 +241,54 @@ impl<'a> Round<'a> {
 
     /// A provider goes only once no mount but the providers' own is left, and no other provider needs it.
     fn free_providers(&mut self, remaining: &[&'a Pod]) -> Flow<Vec<&'a Pod>> {
-        let Situation { scene, spec, .. } = self.situation;
+        let Situation { view, spec, .. } = self.situation;
         self.situation.with_fresh_look(Phase::Evict)?;
         let own: BTreeSet<&str> = remaining
             .iter()
-            .flat_map(|pod| scene.volumes_of(pod))
+            .flat_map(|pod| view.volumes_of(pod))
             .map(|volume| volume.name)
             .collect();
-        let mounted = scene
+        let mounted = view
             .mounts()
             .iter()
             .filter(|mount| !mount.volume.is_some_and(|volume| own.contains(volume.name)));
-        let attached = scene
+        let attached = view
             .cluster
             .attachments
-            .of(&scene.node.name)
+            .of(&view.node.name)
             .filter(|attachment| !own.contains(attachment.volume.as_str()));
         let others: BTreeSet<String> = mounted
             .map(VolumeMount::label)
             .chain(attached.map(|attachment| format!("pv/{}", attachment.volume)))
             .collect();
-        if scene.inventory.is_none() {
-            self.obstacles.push(scene.unreachable());
+        if view.inventory.is_none() {
+            self.obstacles.push(view.unreachable());
         } else if !others.is_empty() {
             self.obstacles.push(Finding::new(
                 Rule::VolumeMounted,
                 format!("{} must go before the storage providers", some_of(others)),
             ));
         } else {
-            return Continue(providers::unneeded(scene, &spec.drain, remaining));
+            return Continue(providers::unneeded(
+                view.cluster,
+                view.node,
+                &spec.drain,
+                remaining,
+            ));
         }
         Continue(Vec::new())
     }
 
     fn consider(&mut self, pod: &'a Pod) -> Flow {
-        let Situation { scene, spec, .. } = self.situation;
-        let mut objections = pods::objections(scene, &spec.drain, pod);
+        let Situation { view, spec, .. } = self.situation;
+        let mut objections = pods::objections(view, &spec.drain, pod);
         waivers::apply(&spec.accept, &mut objections);
         objections.retain(Finding::is_blocker);
         if !objections.is_empty() {
             self.obstacles.extend(objections);
             return Continue(());
         }
-        let budgets = pods::budgets(scene, pod);
+        let budgets = pods::budgets(view, pod);
         let queue = budgets
             .first()
             .map_or_else(|| pod.uid.clone(), |budget| budget.object().to_string());
@@ -306,12 +315,11 @@ impl<'a> Round<'a> {
                 return Continue(());
             }
             self.slots -= 1;
-            self.holds.push(Action::Create(hold));
+            self.covers.push(Action::Create(hold));
         }
         self.in_flight.extend(
-            scene
-                .volumes_of(pod)
-                .filter(|volume| volume.attaches(scene.cluster))
+            view.volumes_of(pod)
+                .filter(|volume| volume.attaches(view.cluster))
                 .map(|volume| volume.name),
         );
         self.queues.entry(queue).or_default().push(Eviction {
@@ -339,7 +347,7 @@ impl<'a> Round<'a> {
         let closed = budgets.iter().find(|budget| !has_room(budget));
         let refusal = self.situation.recent.refusals.get(&pod.uid);
         let due = refusal.is_none_or(|refusal| {
-            self.situation.scene.now >= refusal.retry_at
+            self.situation.view.now >= refusal.retry_at
                 || refusal
                     .by_budget_in
                     .as_ref()
@@ -376,20 +384,20 @@ impl<'a> Round<'a> {
 
     /// Whether the host shows that the pod's volumes would unmount, and there is room for them in flight.
     fn can_let_go(&mut self, pod: &'a Pod) -> Flow<bool> {
-        let Situation { scene, spec, .. } = self.situation;
+        let Situation { view, spec, .. } = self.situation;
         // A pod that never ran has nothing that could be held, and the sooner it goes the less it mounts.
-        if !pod.has_counted_volume() || (!pod.running && scene.inventory.is_none()) {
+        if !pod.has_counted_volume() || (!pod.running && view.inventory.is_none()) {
             return Continue(true);
         }
-        let volumes: Vec<_> = scene.volumes_of(pod).collect();
-        if volumes.iter().any(|volume| volume.attaches(scene.cluster))
+        let volumes: Vec<_> = view.volumes_of(pod).collect();
+        if volumes.iter().any(|volume| volume.attaches(view.cluster))
             && self.in_flight.len() >= spec.drain.max_volumes_in_flight
         {
             return Continue(false);
         }
         self.situation.with_fresh_look(Phase::Evict)?;
-        let Some(inventory) = &scene.inventory else {
-            self.obstacles.push(scene.unreachable());
+        let Some(inventory) = &view.inventory else {
+            self.obstacles.push(view.unreachable());
             return Continue(false);
         };
         let its_own = |mount: &&VolumeMount| {
@@ -408,9 +416,9 @@ impl<'a> Round<'a> {
     }
 
     fn into_actions(mut self) -> Vec<Action> {
-        self.holds.extend(
+        self.covers.extend(
             (!self.queues.is_empty()).then(|| Action::Evict(self.queues.into_values().collect())),
         );
-        self.holds
+        self.covers
     }
 }

@@ -17,8 +17,10 @@ mod steps;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
+pub use crate::model::own_pod::OwnPod;
+pub use crate::model::pod::PodRef;
 pub use anchors::parting;
-pub use decision::{Action, Clock, Decision, Eviction, OwnPod, PodRef, Then, Wait};
+pub use decision::{Action, Clock, Decision, Eviction, Then, Wait};
 pub use recent::{Recent, Refusal};
 pub use start::{fence_for, foreign_hold};
 
@@ -26,9 +28,9 @@ use crate::model::finding::Finding;
 use crate::model::record::{Phase, Record};
 use crate::model::text::some_of;
 use crate::plan::{Plan, Spec};
-use crate::rules::clean::{self, Clean};
-use crate::rules::fence;
-use crate::rules::scene::Scene;
+use crate::rules::unclean::{self, Verdict};
+use crate::safety::{Clean, Moment, fence};
+use crate::view::NodeView;
 
 /// The ends of a turn that commands tell from the others.
 pub const AT_TARGET: &str = "already at the target";
@@ -55,25 +57,25 @@ struct Situation<'a> {
     goal: Goal,
     plan: &'a Plan,
     spec: &'a Spec,
-    scene: &'a Scene<'a>,
+    view: &'a NodeView<'a>,
     recent: &'a Recent,
 }
 
 /// Either a decision has been reached, or the next question is asked.
 type Flow<T = ()> = ControlFlow<Decision, T>;
 
-pub fn decide(goal: Goal, plan: &Plan, scene: &Scene, recent: &Recent) -> Decision {
+pub fn decide(goal: Goal, plan: &Plan, view: &NodeView, recent: &Recent) -> Decision {
     let situation = Situation {
         goal,
         plan,
         spec: &plan.spec,
-        scene,
+        view,
         recent,
     };
-    if let Some(finding) = foreign_hold(goal, plan, scene.node) {
+    if let Some(finding) = foreign_hold(goal, plan, view.node) {
         return Decision::stop(Phase::Inspect, vec![finding]);
     }
-    let record = scene.node.record().ok().flatten();
+    let record = view.node.record().ok().flatten();
     let flow = match (goal, &record) {
         (Goal::Release { abandon }, record) => {
             release::on_request(situation, record.as_ref(), abandon)
@@ -96,8 +98,8 @@ pub fn decide(goal: Goal, plan: &Plan, scene: &Scene, recent: &Recent) -> Decisi
 }
 
 fn while_held(situation: Situation, record: &Record) -> Flow<Decision> {
-    let node = situation.scene.node;
-    if !node.cordoned || !fence::has_topology(situation.scene) {
+    let node = situation.view.node;
+    if !node.cordoned || !fence::has_topology(node) {
         let record = Record {
             cordoned: record.cordoned || !node.cordoned,
             ..record.clone()
@@ -140,7 +142,7 @@ fn noting_phase(situation: Situation, record: &Record, mut decision: Decision) -
     if ours && !writes && recordable && outdated {
         decision.actions.insert(
             0,
-            Action::Write(record.in_phase(decision.phase, situation.scene.now)),
+            Action::Write(record.in_phase(decision.phase, situation.view.now)),
         );
     }
     decision
@@ -160,7 +162,7 @@ impl Situation<'_> {
     }
 
     fn with_fresh_look(&self, phase: Phase) -> Flow {
-        if self.recent.has_fresh_look(self.scene.now) {
+        if self.recent.has_fresh_look(self.view.now) {
             Continue(())
         } else {
             Break(self.gathering(phase, Action::Look))
@@ -169,10 +171,19 @@ impl Situation<'_> {
 
     /// The promise, on evidence gathered just now.
     fn verify(&self, record: &Record, phase: Phase) -> Flow<Clean> {
-        match clean::prove(self.scene, Some(record)) {
-            Ok(proof) if self.recent.current => Continue(proof),
-            Ok(_) => Break(self.gathering(phase, Action::Recheck)),
-            Err(findings) => {
+        let _ = record;
+        let moment = self
+            .recent
+            .looked
+            .filter(|_| self.recent.current)
+            .map(|look_ended| Moment {
+                look_ended,
+                api_read: self.view.now,
+            });
+        match unclean::judge(self.view, moment) {
+            Verdict::Clean(proof) => Continue(proof),
+            Verdict::NeedsFreshEvidence => Break(self.gathering(phase, Action::Recheck)),
+            Verdict::Unclean(findings) => {
                 let wait = Wait::new(
                     Clock::Unmount,
                     self.spec.timeouts.unmount,
@@ -186,7 +197,7 @@ impl Situation<'_> {
     /// Directories in the layout before 1.24 are nobody's. Others are safe to remove only if the kubelet has restarted
     /// since they were used, as the old one may still need their `vol_data.json`.
     fn tidy(&self, restarted: bool) -> Option<Action> {
-        let mut mends = crate::rules::mends::leftovers(self.scene, self.scene.inventory.as_ref()?);
+        let mut mends = crate::rules::mends::leftovers(self.view, self.view.inventory.as_ref()?);
         mends.retain(|mend| restarted || mend.path().as_str().contains("/kubernetes.io/csi/pv/"));
         (self.spec.repair.stale_mounts && !mends.is_empty()).then_some(Action::Tidy(mends))
     }

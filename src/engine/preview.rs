@@ -3,22 +3,24 @@
 use super::{Goal, repair};
 use crate::model::finding::Finding;
 use crate::model::journal::Stage;
+use crate::model::mend::Mend;
 use crate::model::pod::Pod;
 use crate::model::preview::Preview;
 use crate::model::rule::Rule;
 use crate::plan::Spec;
-use crate::rules::inventory::Stale;
-use crate::rules::mends::{self, Mend};
-use crate::rules::scene::Scene;
-use crate::rules::{fence, inspect, pods, target};
+use crate::rules::mends;
+use crate::rules::{inspect, target};
+use crate::safety::fence;
+use crate::view::NodeView;
+use crate::view::inventory::Stale;
 
 /// `findings` are the node's own, which tell what has nowhere else to run.
-pub fn of(goal: Goal, spec: &Spec, scene: &Scene, findings: &[Finding]) -> Preview {
+pub fn of(goal: Goal, spec: &Spec, view: &NodeView, findings: &[Finding]) -> Preview {
     let repairing = matches!(goal, Goal::Repair { .. });
     let evicted: Vec<&Pod> = if repairing {
-        repair::affected(scene)
+        repair::affected(view)
     } else {
-        pods::to_evict(scene, &spec.drain, None)
+        view.to_evict(&spec.drain)
             .into_iter()
             .map(|(_, pod)| pod)
             .collect()
@@ -35,29 +37,29 @@ pub fn of(goal: Goal, spec: &Spec, scene: &Scene, findings: &[Finding]) -> Previ
     };
     let mut actions: Vec<String> = Vec::new();
     let steps = |stage: Stage| {
-        spec.steps_for(scene.node)
+        spec.steps_for(view.node)
             .of(stage)
             .iter()
             .map(move |step| format!("run step {}", stage.entry(&step.name)))
     };
-    let upgrading = goal == Goal::Apply && !target::is_reached(scene, &spec.target);
+    let upgrading = goal == Goal::Apply && !target::is_reached(view, &spec.target);
     actions.extend(steps(Stage::Prepare).filter(|_| upgrading));
     if repairing || spec.repair.stale_mounts {
-        actions.extend(planned_mends(scene, repairing).iter().map(Mend::describe));
+        actions.extend(planned_mends(view, repairing).iter().map(Mend::describe));
     }
     if let (
         Goal::Repair {
             force_delete: true, ..
         },
         Some(inventory),
-    ) = (goal, &scene.inventory)
+    ) = (goal, &view.inventory)
     {
-        let stuck = scene
+        let stuck = view
             .pods()
-            .filter(|pod| mends::can_force_delete(scene, inventory, pod));
+            .filter(|pod| mends::can_force_delete(view, inventory, pod));
         actions.extend(stuck.map(|pod| format!("force-delete {}", pod.object())));
     }
-    let lacks_steps = upgrading && spec.steps_for(scene.node).upgrade.is_empty();
+    let lacks_steps = upgrading && spec.steps_for(view.node).upgrade.is_empty();
     actions.extend(
         lacks_steps.then(|| "nothing yet: apply needs a step under spec.steps.upgrade".into()),
     );
@@ -69,21 +71,21 @@ pub fn of(goal: Goal, spec: &Spec, scene: &Scene, findings: &[Finding]) -> Previ
     let migrated = if repairing {
         Vec::new()
     } else {
-        target::migrating(scene, &spec.target)
+        target::migrating(view, &spec.target)
     };
     let untouched = repairing && evicted.is_empty() && actions.is_empty()
-        || (goal == Goal::Apply && !inspect::needs_visit(scene, spec));
+        || (goal == Goal::Apply && !inspect::needs_visit(view, spec));
     if untouched {
         return Preview::default();
     }
     Preview {
         evicted: evicted.iter().map(|pod| pod.object()).collect(),
-        fenced: fence::terms(scene)
+        fenced: fence::terms(view.cluster, view.node)
             .into_iter()
             .filter_map(|term| term.daemon_set)
             .collect(),
         migrated: migrated.iter().map(|volume| volume.object()).collect(),
-        left: scene
+        left: view
             .pods()
             .filter(|pod| pod.role().is_none() && !evicted.contains(pod))
             .map(Pod::object)
@@ -98,11 +100,11 @@ pub fn of(goal: Goal, spec: &Spec, scene: &Scene, findings: &[Finding]) -> Previ
 }
 
 /// The mends that will be due once the evictions are over.
-fn planned_mends(scene: &Scene, with_leftovers: bool) -> Vec<Mend> {
-    let Some(inventory) = &scene.inventory else {
+fn planned_mends(view: &NodeView, with_leftovers: bool) -> Vec<Mend> {
+    let Some(inventory) = &view.inventory else {
         return Vec::new();
     };
-    let mut planned: Vec<Mend> = mends::unreadable(scene, inventory)
+    let mut planned: Vec<Mend> = mends::unreadable(view, inventory)
         .into_iter()
         .filter_map(|unreadable| unreadable.restore)
         .collect();
@@ -119,7 +121,7 @@ fn planned_mends(scene: &Scene, with_leftovers: bool) -> Vec<Mend> {
             .map(|mount| Mend::Unmount(mount.path().clone())),
     );
     planned.extend(
-        mends::leftovers(scene, inventory)
+        mends::leftovers(view, inventory)
             .into_iter()
             .filter(|_| with_leftovers),
     );

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use jiff::Timestamp;
 
 use crate::rules::mends;
-use crate::rules::scene::Scene;
+use crate::view::NodeView;
 
 /// How old a look at the host may be when something is evicted or mended on its strength.
 const FRESH_MILLISECONDS: i128 = 2000;
@@ -33,8 +33,8 @@ pub struct Recent {
 }
 
 impl Recent {
-    pub fn observe(&mut self, scene: &Scene) {
-        let Some(inventory) = &scene.inventory else {
+    pub fn observe(&mut self, view: &NodeView) {
+        let Some(inventory) = &view.inventory else {
             return;
         };
         let mounts = inventory
@@ -42,12 +42,12 @@ impl Recent {
             .iter()
             .filter(|mount| !mount.in_use)
             .map(|mount| mount.path().to_string());
-        let directories = mends::leftovers(scene, inventory)
+        let directories = mends::leftovers(view, inventory)
             .into_iter()
             .map(|mend| mend.path().to_string());
         let since = |path: String| {
             (
-                self.idle_since.get(&path).copied().unwrap_or(scene.now),
+                self.idle_since.get(&path).copied().unwrap_or(view.now),
                 path,
             )
         };

@@ -12,8 +12,8 @@ use crate::model::record::{Change, Evicted, Phase, Record, Run};
 use crate::model::rule::Rule;
 use crate::model::text::quote;
 use crate::model::version::Version;
-use crate::rules::scene::Scene;
-use crate::rules::{fence, target};
+use crate::safety::{confirm, fence};
+use crate::view::NodeView;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// From here on, deleting a fence no longer makes the scheduler try the pods that it held.
@@ -25,14 +25,16 @@ pub(super) fn on_request(
     record: Option<&Record>,
     abandon: bool,
 ) -> Flow<Decision> {
-    let Situation { scene, .. } = situation;
+    let Situation { view, .. } = situation;
     let Some(record) = record else {
         // A record that was removed by hand, or that came with a restored Node, leaves the rest behind.
-        let has_remains = scene
-            .pods()
-            .any(|pod| matches!(pod.role(), Some(Role::Fence | Role::Hold | Role::Anchor)))
-            || scene.node.labels.contains_key(fence::TOPOLOGY_LABEL);
-        let adopted = Record::new(&scene.node.uid, scene.now).in_phase(Phase::Release, scene.now);
+        let has_remains = view.pods().any(|pod| {
+            matches!(
+                pod.role(),
+                Some(Role::Fence | Role::Interlock | Role::Anchor)
+            )
+        }) || view.node.labels.contains_key(fence::TOPOLOGY_LABEL);
+        let adopted = Record::new(&view.node.uid, view.now).in_phase(Phase::Release, view.now);
         return Break(if has_remains {
             Decision::act(Phase::Release, vec![Action::Write(adopted)])
         } else {
@@ -45,7 +47,7 @@ pub(super) fn on_request(
     let mut actions = Vec::new();
     if let (Some(run), Some(change)) = (&record.run, &record.change) {
         situation.with_fresh_look(record.phase)?;
-        match judge_change(scene, record, run, change, abandon) {
+        match judge_change(view, record, run, change, abandon) {
             Ok(how) => actions.push(Action::Close {
                 visit: run.visit,
                 how,
@@ -53,7 +55,7 @@ pub(super) fn on_request(
             Err(gap) => {
                 let remedy = format!(
                     "Finish it with unmoor apply. Or restart the kubelet by hand while the node is drained, and then: unmoor release --abandon {}",
-                    quote(&scene.node.name)
+                    quote(&view.node.name)
                 );
                 let finding = Finding::new(
                     Rule::NotConfirmed,
@@ -61,9 +63,9 @@ pub(super) fn on_request(
                         "a change has started and {gap}, so the next restart could be an undrained upgrade"
                     ),
                 );
-                let findings = [finding.about(scene.node.object()).remedy(remedy)]
+                let findings = [finding.about(view.node.object()).remedy(remedy)]
                     .into_iter()
-                    .chain(scene.inventory.is_none().then(|| scene.unreachable()));
+                    .chain(view.inventory.is_none().then(|| view.unreachable()));
                 return Break(Decision::stop(record.phase, findings.collect()));
             }
         }
@@ -72,20 +74,20 @@ pub(super) fn on_request(
     actions.push(Action::Write(Record {
         run: None,
         change: None,
-        ..record.in_phase(Phase::Release, scene.now)
+        ..record.in_phase(Phase::Release, view.now)
     }));
     Continue(Decision::act(Phase::Release, actions))
 }
 
 /// How to close the journal, or why the node must stay held.
 fn judge_change(
-    scene: &Scene,
+    view: &NodeView,
     record: &Record,
     run: &Run,
     change: &Change,
     abandon: bool,
 ) -> Result<Closed, String> {
-    let host = scene.host().ok_or("the host cannot be seen")?;
+    let host = view.host().ok_or("the host cannot be seen")?;
     let entries = || {
         host.journal
             .entries(run.visit)
@@ -106,23 +108,37 @@ fn judge_change(
             .is_some_and(|entry| entry.state == StepState::Exited(0));
     if abandon || rolled_back {
         let last = changing().max_by_key(|entry| entry.started);
-        return target::restart_gap(scene, change, last).map_or(Ok(Closed::Abandoned), Err);
+        return confirm::restart_gap(view.node, view.host(), change, last)
+            .map_or(Ok(Closed::Abandoned), Err);
     }
     let passed = entries()
         .filter(|(name, entry)| Stage::Confirm.owns(name) && entry.state == StepState::Exited(0))
         .count();
-    let gap = target::restart_gap(scene, change, changing().min_by_key(|entry| entry.started))
-        .or_else(|| target::gap(scene, run.kubelet_version.as_ref(), &run.feature_gates))
-        .or_else(|| {
-            (record.phase != Phase::Confirm || passed < run.confirm_steps)
-                .then(|| "not all its steps have succeeded".into())
-        });
+    let gap = confirm::restart_gap(
+        view.node,
+        view.host(),
+        change,
+        changing().min_by_key(|entry| entry.started),
+    )
+    .or_else(|| {
+        confirm::target_gap(
+            view.cluster,
+            view.node,
+            view.host(),
+            run.kubelet_version.as_ref(),
+            &run.feature_gates,
+        )
+    })
+    .or_else(|| {
+        (record.phase != Phase::Confirm || passed < run.confirm_steps)
+            .then(|| "not all its steps have succeeded".into())
+    });
     gap.map_or(Ok(Closed::Confirmed), Err)
 }
 
 pub(super) fn proceed(situation: Situation, record: &Record) -> Decision {
-    let Situation { scene, .. } = situation;
-    let fences = scene.own_pods(Role::Fence);
+    let Situation { view, .. } = situation;
+    let fences = view.own_pods(Role::Fence);
     let removals: Vec<Action> = fences
         .chain(anchors::needless(situation, true))
         .map(|pod| Action::Remove(pod.into()))
@@ -141,20 +157,19 @@ pub(super) fn proceed(situation: Situation, record: &Record) -> Decision {
             }));
         } else {
             actions.extend(
-                scene
-                    .cluster
+                view.cluster
                     .unbound_pods()
-                    .filter(|pod| was_held(scene, record, pod))
+                    .filter(|pod| was_held(view, record, pod))
                     .map(|pod| Action::Wake(pod.into())),
             );
-            actions.push(Action::Write(record.in_phase(Phase::Settle, scene.now)));
+            actions.push(Action::Write(record.in_phase(Phase::Settle, view.now)));
         }
         return Decision::act(Phase::Release, actions);
     }
-    let lingering: Vec<Finding> = scene
+    let lingering: Vec<Finding> = view
         .pods()
-        .filter(|pod| matches!(pod.role(), Some(Role::Anchor | Role::Hold)))
-        .map(|pod| lingering(scene, pod))
+        .filter(|pod| matches!(pod.role(), Some(Role::Anchor | Role::Interlock)))
+        .map(|pod| lingering(view, pod))
         .collect();
     if !lingering.is_empty() {
         return Decision::wait(
@@ -166,7 +181,7 @@ pub(super) fn proceed(situation: Situation, record: &Record) -> Decision {
     }
     let forget = Action::Forget(record.clone());
     let unsettled = if situation.goal == Goal::Apply {
-        unsettled(scene, record)
+        unsettled(view, record)
     } else {
         Vec::new()
     };
@@ -197,15 +212,15 @@ pub(super) fn proceed(situation: Situation, record: &Record) -> Decision {
     }
 }
 
-fn lingering(scene: &Scene, pod: &Pod) -> Finding {
+fn lingering(view: &NodeView, pod: &Pod) -> Finding {
     let message = format!(
         "{} stays until pv/{} is seen to be unmounted",
         pod.object(),
-        pod.holds.join(", pv/")
+        pod.covers.join(", pv/")
     );
     let remedy = format!(
         "See what holds it with unmoor scan {0}, end that, and then: unmoor release {0}",
-        quote(&scene.node.name)
+        quote(&view.node.name)
     );
     Finding::new(Rule::VolumeMounted, message)
         .about(pod.object())
@@ -213,7 +228,7 @@ fn lingering(scene: &Scene, pod: &Pod) -> Finding {
 }
 
 /// Whether an unbound pod waits for this node because of the fence. Its controller replaces it at no cost.
-fn was_held(scene: &Scene, record: &Record, pod: &Pod) -> bool {
+fn was_held(view: &NodeView, record: &Record, pod: &Pod) -> bool {
     let Some(owner) = pod.owner.as_ref().filter(|_| pod.is_live()) else {
         return false;
     };
@@ -225,23 +240,23 @@ fn was_held(scene: &Scene, record: &Record, pod: &Pod) -> bool {
         "DaemonSet" => {
             (evicted || pod.has_counted_volume())
                 && !pod.placement.node_affinity.is_empty()
-                && pod.placement.selects(scene.node)
+                && pod.placement.selects(view.node)
         }
         "ReplicaSet" | "StatefulSet" => {
             evicted
-                && scene.cluster.server >= QUEUEING_HINTS_SINCE
+                && view.cluster.server >= QUEUEING_HINTS_SINCE
                 && pod.placement.tolerates_cordon()
-                && pod.placement.selects(scene.node)
+                && pod.placement.selects(view.node)
         }
         _ => false,
     }
 }
 
 /// The ready pods of each owner; for a DaemonSet, only on this node.
-pub(super) fn ready_counts(scene: &Scene, owners: &[Evicted]) -> Vec<u32> {
+pub(super) fn ready_counts(view: &NodeView, owners: &[Evicted]) -> Vec<u32> {
     let mut counts: HashMap<&str, u32> =
         owners.iter().map(|owner| (owner.uid.as_str(), 0)).collect();
-    for pod in scene
+    for pod in view
         .cluster
         .every_pod()
         .filter(|pod| pod.ready && pod.is_live())
@@ -249,7 +264,7 @@ pub(super) fn ready_counts(scene: &Scene, owners: &[Evicted]) -> Vec<u32> {
         let owner = pod
             .owner
             .as_ref()
-            .filter(|owner| owner.kind != "DaemonSet" || pod.node == scene.node.name);
+            .filter(|owner| owner.kind != "DaemonSet" || pod.node == view.node.name);
         if let Some(count) = owner.and_then(|owner| counts.get_mut(owner.uid.as_str())) {
             *count += 1;
         }
@@ -260,8 +275,8 @@ pub(super) fn ready_counts(scene: &Scene, owners: &[Evicted]) -> Vec<u32> {
         .collect()
 }
 
-fn unsettled(scene: &Scene, record: &Record) -> Vec<Finding> {
-    let (cluster, node) = (scene.cluster, scene.node);
+fn unsettled(view: &NodeView, record: &Record) -> Vec<Finding> {
+    let (cluster, node) = (view.cluster, view.node);
     let wanted = |owner: &Evicted| {
         let is_its = |pod: &Pod| pod.owner.as_ref().is_some_and(|own| own.uid == owner.uid);
         match (
@@ -300,7 +315,7 @@ fn unsettled(scene: &Scene, record: &Record) -> Vec<Finding> {
     let short = record
         .evicted
         .iter()
-        .zip(ready_counts(scene, &record.evicted))
+        .zip(ready_counts(view, &record.evicted))
         .map(|(owner, ready)| (owner, ready, wanted(owner)));
     short
         .filter(|(_, ready, wanted)| ready < wanted)
@@ -318,7 +333,7 @@ fn unsettled(scene: &Scene, record: &Record) -> Vec<Finding> {
 }
 
 pub(super) fn ending(situation: Situation, record: &Record) -> Then {
-    let node = situation.scene.node;
+    let node = situation.view.node;
     match situation.goal {
         Goal::Apply if record.rolled_back => {
             let finding = Finding::new(

@@ -3,21 +3,22 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::{Action, Clock, Decision, Flow, Goal, Situation, Wait, evict, reasons};
+use crate::fate::Tier;
 use crate::model::finding::{Finding, ObjectRef};
+use crate::model::mend::Mend;
 use crate::model::pod::{Pod, Role};
 use crate::model::record::{Phase, Record};
 use crate::model::rule::Rule;
 use crate::rules::damage::{self, Cure};
-use crate::rules::mends::{self, Mend};
-use crate::rules::pods::Tier;
-use crate::rules::scene::Scene;
-use crate::rules::{fence, inspect};
+use crate::rules::mends;
+use crate::rules::{fencing, inspect};
+use crate::view::NodeView;
 
 /// How long an empty directory is left to the kubelet.
 const LEFTOVER_SECONDS: i64 = 3;
 
-fn curable(scene: &Scene) -> Vec<Finding> {
-    let found = damage::find(scene).into_iter();
+fn curable(view: &NodeView) -> Vec<Finding> {
+    let found = damage::find(view).into_iter();
     found
         .filter(|damage| damage.cure != Cure::None && damage.finding.is_blocker())
         .map(|damage| damage.finding)
@@ -25,7 +26,7 @@ fn curable(scene: &Scene) -> Vec<Finding> {
 }
 
 /// The live pods that must go before their volumes can be mended.
-pub(super) fn affected<'a>(scene: &Scene<'a>) -> Vec<&'a Pod> {
+pub(super) fn affected<'a>(view: &NodeView<'a>) -> Vec<&'a Pod> {
     // The file is written again under a running pod, and an orphan's volume has moved on without it.
     let needs_eviction = |finding: &Finding| {
         !matches!(
@@ -33,35 +34,34 @@ pub(super) fn affected<'a>(scene: &Scene<'a>) -> Vec<&'a Pod> {
             Rule::VolumeDataUnreadable | Rule::OrphanedMount
         )
     };
-    let damaged: Vec<ObjectRef> = curable(scene)
+    let damaged: Vec<ObjectRef> = curable(view)
         .into_iter()
         .filter(needs_eviction)
         .filter_map(|finding| finding.object)
         .collect();
     let is_affected = |pod: &&'a Pod| {
         damaged.contains(&pod.object())
-            || scene
+            || view
                 .volumes_of(pod)
                 .any(|volume| damaged.contains(&volume.object()))
     };
-    scene
-        .pods()
-        .filter(|pod| pod.is_live() && pod.static_uid.is_none())
+    view.pods()
+        .filter(|pod| pod.is_live() && crate::fate::stays(view.cluster, view.node, pod).is_none())
         .filter(is_affected)
         .collect()
 }
 
 /// They all wait for the fence.
 pub(super) fn to_evict<'a>(situation: Situation<'a>) -> Vec<(Tier, &'a Pod)> {
-    affected(situation.scene)
+    affected(situation.view)
         .into_iter()
-        .map(|pod| (Tier::Tolerant, pod))
+        .map(|pod| (Tier::PastCordon, pod))
         .collect()
 }
 
 pub(super) fn force_deletions(situation: Situation) -> Vec<Action> {
-    let Situation { scene, .. } = situation;
-    let Some(inventory) = scene.inventory.as_ref().filter(|_| {
+    let Situation { view, .. } = situation;
+    let Some(inventory) = view.inventory.as_ref().filter(|_| {
         matches!(
             situation.goal,
             Goal::Repair {
@@ -72,20 +72,19 @@ pub(super) fn force_deletions(situation: Situation) -> Vec<Action> {
     }) else {
         return Vec::new();
     };
-    scene
-        .pods()
-        .filter(|pod| mends::can_force_delete(scene, inventory, pod))
+    view.pods()
+        .filter(|pod| mends::can_force_delete(view, inventory, pod))
         .map(|pod| Action::ForceDelete(pod.into()))
         .collect()
 }
 
 /// What forbids the repair. A node with nothing but empty directories is not held for them.
 pub(super) fn inspect(situation: Situation) -> Flow<Vec<Finding>> {
-    let Situation { scene, spec, .. } = situation;
-    if scene.inventory.is_none() {
-        return Continue(vec![scene.unreachable()]);
+    let Situation { view, spec, .. } = situation;
+    if view.inventory.is_none() {
+        return Continue(vec![view.unreachable()]);
     }
-    if curable(scene).is_empty() && force_deletions(situation).is_empty() {
+    if curable(view).is_empty() && force_deletions(situation).is_empty() {
         let tidy = leftovers(situation, Phase::Inspect)?;
         return Break(
             Decision::done(
@@ -100,18 +99,18 @@ pub(super) fn inspect(situation: Situation) -> Flow<Vec<Finding>> {
         );
     }
     let evicted = to_evict(situation);
-    let mut found: Vec<Finding> = inspect::not_ready(scene).into_iter().collect();
+    let mut found: Vec<Finding> = inspect::not_ready(view).into_iter().collect();
     found.extend(
         evicted
             .iter()
-            .flat_map(|(_, pod)| inspect::eviction_findings(scene, spec, pod)),
+            .flat_map(|(_, pod)| inspect::eviction_findings(view, spec, pod)),
     );
     let concerns = |finding: &Finding| {
         finding.object.as_ref().is_some_and(|object| {
-            *object == scene.node.object()
+            *object == view.node.object()
                 || evicted.iter().any(|(_, pod)| {
                     *object == pod.object()
-                        || scene
+                        || view
                             .cluster
                             .workload_of(pod)
                             .is_some_and(|owner| *object == owner.object())
@@ -119,7 +118,7 @@ pub(super) fn inspect(situation: Situation) -> Flow<Vec<Finding>> {
         })
     };
     found.extend(
-        fence::obstacles(scene, &evicted)
+        fencing::obstacles(view, &evicted)
             .into_iter()
             .filter(concerns),
     );
@@ -128,10 +127,10 @@ pub(super) fn inspect(situation: Situation) -> Flow<Vec<Finding>> {
 
 fn leftovers(situation: Situation, phase: Phase) -> Flow<Vec<Action>> {
     let mends: Vec<Mend> = situation
-        .scene
+        .view
         .inventory
         .iter()
-        .flat_map(|inventory| mends::leftovers(situation.scene, inventory))
+        .flat_map(|inventory| mends::leftovers(situation.view, inventory))
         .collect();
     if mends
         .iter()
@@ -153,12 +152,12 @@ fn leftovers(situation: Situation, phase: Phase) -> Flow<Vec<Action>> {
 }
 
 pub(super) fn proceed(situation: Situation, record: &Record) -> Flow<Decision> {
-    let Situation { scene, spec, .. } = situation;
+    let Situation { view, spec, .. } = situation;
     if situation.recent.looked.is_none() {
         return Break(situation.gathering(record.phase, Action::Look));
     }
     evict::pass(situation, record, true)?;
-    let unfinished = unfinished(scene);
+    let unfinished = unfinished(view);
     if !unfinished.is_empty() {
         let wait = Wait::new(Clock::Unmount, spec.timeouts.unmount, reasons(&unfinished));
         return Break(Decision::wait(
@@ -176,19 +175,18 @@ pub(super) fn proceed(situation: Situation, record: &Record) -> Flow<Decision> {
     ) {
         return Continue(Decision::done(Phase::Verify, "mended, and still held").after(actions));
     }
-    actions.push(Action::Write(record.in_phase(Phase::Release, scene.now)));
+    actions.push(Action::Write(record.in_phase(Phase::Release, view.now)));
     Continue(Decision::act(Phase::Release, actions))
 }
 
 /// What we, the kubelet or the controller manager have still to do.
-fn unfinished(scene: &Scene) -> Vec<Finding> {
-    if !scene.host().is_some_and(|host| host.steady) {
-        return vec![scene.unreachable()];
+fn unfinished(view: &NodeView) -> Vec<Finding> {
+    if !view.host().is_some_and(|host| host.steady) {
+        return vec![view.unreachable()];
     }
-    let mut found = curable(scene);
+    let mut found = curable(view);
     let is_held = |name: &str| {
-        scene
-            .mounts()
+        view.mounts()
             .iter()
             .any(|mount| mount.is_volume(name) && !mount.holders.is_empty())
     };
@@ -198,10 +196,10 @@ fn unfinished(scene: &Scene) -> Vec<Finding> {
             && pod.has_counted_volume()
             && pod.role() != Some(Role::Anchor)
     };
-    for pod in scene
+    for pod in view
         .pods()
         .filter(leaving)
-        .filter(|pod| !scene.volumes_of(pod).any(|volume| is_held(volume.name)))
+        .filter(|pod| !view.volumes_of(pod).any(|volume| is_held(volume.name)))
     {
         found.push(
             Finding::new(
@@ -211,16 +209,16 @@ fn unfinished(scene: &Scene) -> Vec<Finding> {
             .about(pod.object()),
         );
     }
-    let attachments = scene
+    let attachments = view
         .cluster
         .attachments
-        .of(&scene.node.name)
+        .of(&view.node.name)
         .filter(|attachment| attachment.detach_error.is_none());
     for name in attachments
         .map(|attachment| attachment.volume.as_str())
         .filter(|name| !name.is_empty() && !is_held(name))
     {
-        if scene.users_of(name).next().is_none() {
+        if view.users_of(name).next().is_none() {
             found.push(
                 Finding::new(Rule::VolumeAttached, format!("pv/{name} still attached"))
                     .about(ObjectRef::new("PersistentVolume", "", name)),

@@ -8,18 +8,18 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use super::{Action, Goal, OwnPod, Recent, Then, decide};
 use crate::model::cluster::Cluster;
-use crate::model::host::Sight;
+use crate::model::host::Look;
 use crate::model::journal::{Stage, StepEntry, StepState};
+use crate::model::mend::Mend;
 use crate::model::pod::{Owner, Pod, ROLE_LABEL, Role};
 use crate::model::record::{ANNOTATION, Record};
 use crate::model::selector::Labels;
 use crate::plan::{Plan, Step};
-use crate::rules::fence::TOPOLOGY_LABEL;
-use crate::rules::mends::Mend;
-use crate::rules::scene::Scene;
+use crate::safety::fence::TOPOLOGY_LABEL;
 use crate::testing::{
     HOST_DISK, NODE, World, device_of, legacy_path, mount, pod_path, staging_path,
 };
+use crate::view::NodeView;
 
 const VOLUMES: [&str; 3] = ["db", "agent", "late"];
 /// Meddling ends after this many ticks, and the run must then finish.
@@ -31,7 +31,7 @@ struct Simulation {
     plan: Plan,
     /// What the runner has: a copy of the API that may lag, its last look, and what it has noticed.
     mirror: Cluster,
-    sight: Sight,
+    sight: Look,
     recent: Recent,
     troubled: bool,
     /// The last step asks the kubelet to restart; it does so a little later.
@@ -71,7 +71,7 @@ impl Simulation {
             world,
             plan: plan(),
             mirror,
-            sight: Sight::Skipped,
+            sight: Look::Skipped,
             recent: Recent::default(),
             troubled: true,
             restart_due: false,
@@ -144,7 +144,7 @@ impl Simulation {
             && self
                 .pods()
                 .iter()
-                .all(|pod| !pod.holds.iter().any(|held| held == volume))
+                .all(|pod| !pod.covers.iter().any(|held| held == volume))
         {
             self.world.cluster.attachments.remove(NODE, volume);
         }
@@ -264,19 +264,16 @@ impl Simulation {
     }
 
     fn crash(&mut self) {
-        (self.sight, self.recent, self.mirror) = (
-            Sight::Skipped,
-            Recent::default(),
-            self.world.cluster.clone(),
-        );
+        (self.sight, self.recent, self.mirror) =
+            (Look::Skipped, Recent::default(), self.world.cluster.clone());
         self.crashes += 1;
     }
 
     fn look(&mut self) {
         self.sight = if self.trouble(8) {
-            Sight::Failed("cut off".into())
+            Look::Failed("cut off".into())
         } else {
-            Sight::Seen(Box::new(self.world.host.clone()))
+            Look::Seen(Box::new(self.world.host.clone()))
         };
         self.recent.looked = Some(self.world.now);
     }
@@ -355,7 +352,7 @@ impl Simulation {
                 labels,
                 owner,
                 created,
-                holds: own.holds,
+                covers: own.covers,
                 node: NODE.into(),
                 ..Pod::default()
             };
@@ -465,14 +462,14 @@ impl Simulation {
                 self.mirror = self.world.cluster.clone();
             }
         }
-        let scene = Scene::new(
+        let view = NodeView::new(
             &self.mirror,
             &self.mirror.nodes[NODE],
             &self.sight,
             self.world.now,
         );
-        self.recent.observe(&scene);
-        let decision = decide(Goal::Apply, &self.plan, &scene, &self.recent);
+        self.recent.observe(&view);
+        let decision = decide(Goal::Apply, &self.plan, &view, &self.recent);
         self.recent.current = false;
         let idle = decision.actions.is_empty();
         for action in decision.actions {

@@ -8,15 +8,16 @@ use super::{Action, Clock, Decision, Flow, Goal, OwnPod, Situation, Wait, reason
 use crate::model::finding::Finding;
 use crate::model::journal::Stage;
 use crate::model::node::Node;
+use crate::model::own_pod::Term;
 use crate::model::pod::Role;
 use crate::model::record::{ANNOTATION, AUTOSCALER_GUARDS, Disks, Evicted, Phase, Record, Run};
 use crate::model::rule::Rule;
 use crate::model::text::quote;
 use crate::plan::Plan;
-use crate::rules::fence::{self, Term};
-use crate::rules::scene::Scene;
-use crate::rules::{inspect, pods, target};
+use crate::rules::{inspect, target};
+use crate::safety::fence;
 use crate::upstream::backends::is_disk;
+use crate::view::NodeView;
 
 /// Why the record on the node forbids this work.
 pub fn foreign_hold(goal: Goal, plan: &Plan, node: &Node) -> Option<Finding> {
@@ -57,20 +58,20 @@ pub fn foreign_hold(goal: Goal, plan: &Plan, node: &Node) -> Option<Finding> {
 
 /// `previous` is the record that `drain` or `repair` left, if one did.
 pub(super) fn begin(situation: Situation, previous: Option<&Record>) -> Flow<Decision> {
-    let Situation { scene, spec, .. } = situation;
+    let Situation { view, spec, .. } = situation;
     situation.with_fresh_look(Phase::Inspect)?;
     let findings = match situation.goal {
-        Goal::Apply if scene.inventory.is_some() && !inspect::needs_visit(scene, spec) => {
+        Goal::Apply if view.inventory.is_some() && !inspect::needs_visit(view, spec) => {
             return Break(Decision::done(Phase::Inspect, super::AT_TARGET));
         }
-        Goal::Apply => inspect::for_apply(scene, spec),
+        Goal::Apply => inspect::for_apply(view, spec),
         Goal::Repair { .. } => repair::inspect(situation)?,
-        _ => inspect::for_drain(scene, spec),
+        _ => inspect::for_drain(view, spec),
     };
     let blockers: Vec<Finding> = findings.into_iter().filter(Finding::is_blocker).collect();
-    let Some(host) = scene.host().filter(|_| blockers.is_empty()) else {
+    let Some(host) = view.host().filter(|_| blockers.is_empty()) else {
         let blockers = if blockers.is_empty() {
-            vec![scene.unreachable()]
+            vec![view.unreachable()]
         } else {
             blockers
         };
@@ -83,7 +84,7 @@ pub(super) fn begin(situation: Situation, previous: Option<&Record>) -> Flow<Dec
     let mut record = new_record(situation, previous);
     if situation.goal == Goal::Apply {
         let (visit, target) = (host.journal.open_visit(), &spec.target);
-        if !target::is_reached(scene, target) {
+        if !target::is_reached(view, target) {
             steps::run_all(situation, visit, Stage::Prepare)?;
         }
         let (kubelet_version, feature_gates) =
@@ -92,11 +93,11 @@ pub(super) fn begin(situation: Situation, previous: Option<&Record>) -> Flow<Dec
             plan: situation.plan.metadata.name.clone(),
             kubelet_version,
             feature_gates,
-            previous_version: scene.node.kubelet.clone(),
-            confirm_steps: spec.steps_for(scene.node).confirm.len(),
+            previous_version: view.node.kubelet.clone(),
+            confirm_steps: spec.steps_for(view.node).confirm.len(),
             visit,
         });
-        record.migrating = target::migrating(scene, target)
+        record.migrating = target::migrating(view, target)
             .iter()
             .map(|volume| volume.object())
             .collect();
@@ -107,9 +108,9 @@ pub(super) fn begin(situation: Situation, previous: Option<&Record>) -> Flow<Dec
 }
 
 fn new_record(situation: Situation, previous: Option<&Record>) -> Record {
-    let Situation { scene, .. } = situation;
-    let node = scene.node;
-    let mut record = Record::new(&node.uid, scene.now);
+    let Situation { view, .. } = situation;
+    let node = view.node;
+    let mut record = Record::new(&node.uid, view.now);
     record.cordoned = !node.cordoned || previous.is_some_and(|previous| previous.cordoned);
     let ours = |key: &&str| {
         !node.annotations.contains_key(*key)
@@ -124,14 +125,14 @@ fn new_record(situation: Situation, previous: Option<&Record>) -> Record {
     record.evicted = evicted_owners(situation);
     record.disks = previous
         .and_then(|previous| previous.disks.clone())
-        .filter(|_| scene.mounts().is_empty())
-        .or_else(|| disks(scene));
+        .filter(|_| view.mounts().is_empty())
+        .or_else(|| disks(view));
     record
 }
 
 fn evicted_owners(situation: Situation) -> Vec<Evicted> {
     let mut owners: BTreeMap<&str, Evicted> = BTreeMap::new();
-    for (_, pod) in pods::to_evict(situation.scene, &situation.spec.drain, None) {
+    for (_, pod) in situation.view.to_evict(&situation.spec.drain) {
         if let Some(owner) = pod.owner.as_ref().filter(|_| pod.is_live()) {
             let (kind, name, uid) = (owner.kind.clone(), owner.name.clone(), owner.uid.clone());
             owners.insert(
@@ -147,7 +148,7 @@ fn evicted_owners(situation: Situation) -> Vec<Evicted> {
         }
     }
     let mut owners: Vec<Evicted> = owners.into_values().collect();
-    let ready = super::release::ready_counts(situation.scene, &owners);
+    let ready = super::release::ready_counts(situation.view, &owners);
     owners
         .iter_mut()
         .zip(ready)
@@ -155,8 +156,8 @@ fn evicted_owners(situation: Situation) -> Vec<Evicted> {
     owners
 }
 
-fn disks(scene: &Scene) -> Option<Disks> {
-    let inventory = scene.inventory.as_ref()?;
+fn disks(view: &NodeView) -> Option<Disks> {
+    let inventory = view.inventory.as_ref()?;
     let staged = inventory
         .mounts
         .iter()
@@ -176,20 +177,20 @@ fn disks(scene: &Scene) -> Option<Disks> {
 }
 
 /// A fence with the terms that no standing fence has; None if there are none.
-pub fn fence_for(scene: &Scene) -> Option<OwnPod> {
-    let terms = fence::missing_terms(scene);
-    let holds: Vec<String> = terms.iter().map(Term::key).collect();
-    // A fence that is going still holds, so its successor needs another name.
-    let others = scene.own_pods(Role::Fence).map(|fence| fence.uid.clone());
-    let seed = holds
+pub fn fence_for(view: &NodeView) -> Option<OwnPod> {
+    let terms = fence::missing_terms(view.cluster, view.node);
+    let covers: Vec<String> = terms.iter().map(Term::key).collect();
+    // A fence that is going still covers, so its successor needs another name.
+    let others = view.own_pods(Role::Fence).map(|fence| fence.uid.clone());
+    let seed = covers
         .iter()
         .cloned()
         .chain(others)
         .collect::<Vec<_>>()
         .join(" ");
     (!terms.is_empty()).then(|| OwnPod {
-        holds,
+        covers,
         terms,
-        ..OwnPod::new(Role::Fence, scene.node, &seed)
+        ..OwnPod::new(Role::Fence, view.node, &seed)
     })
 }

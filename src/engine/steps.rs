@@ -31,7 +31,7 @@ fn phase_of(stage: Stage) -> Phase {
 pub(super) fn retry_remedy(situation: Situation) -> String {
     format!(
         "Mend the cause, then: unmoor apply -f PLAN --retry {}",
-        quote(&situation.scene.node.name)
+        quote(&situation.view.node.name)
     )
 }
 
@@ -48,7 +48,7 @@ pub(super) fn failure(situation: Situation, name: &str, entry: &StepEntry) -> Fi
         if said.is_empty() { "" } else { ": " }
     );
     Finding::new(Rule::StepFailed, message)
-        .about(situation.scene.node.object())
+        .about(situation.view.node.object())
         .remedy(retry_remedy(situation))
 }
 
@@ -60,7 +60,7 @@ pub(super) fn progress<'a>(
 ) -> Progress<'a> {
     let (phase, steps) = (
         phase_of(stage),
-        situation.spec.steps_for(situation.scene.node).of(stage),
+        situation.spec.steps_for(situation.view.node).of(stage),
     );
     let waiting = |name: &str, reason: String| {
         let limit = steps
@@ -73,7 +73,7 @@ pub(super) fn progress<'a>(
         );
         let findings = vec![
             finding
-                .about(situation.scene.node.object())
+                .about(situation.view.node.object())
                 .remedy("See unmoor status, then run apply again to go on waiting."),
         ];
         Progress::Busy(Decision::wait(
@@ -138,10 +138,10 @@ pub(super) fn progress<'a>(
 
 /// Continues once every step of an unguarded stage has succeeded.
 pub(super) fn run_all(situation: Situation, visit: u32, stage: Stage) -> Flow {
-    let Some(host) = situation.scene.host() else {
+    let Some(host) = situation.view.host() else {
         return Break(Decision::stop(
             phase_of(stage),
-            vec![situation.scene.unreachable()],
+            vec![situation.view.unreachable()],
         ));
     };
     match progress(situation, host, visit, stage) {

@@ -2,7 +2,7 @@
 
 use super::session::Session;
 use super::{HostError, MEND};
-use crate::rules::mends::Mend;
+use crate::model::mend::Mend;
 
 /// Stops at the first that fails.
 pub async fn mend(

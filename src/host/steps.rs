@@ -7,7 +7,7 @@ use crate::model::journal::{Closed, JournalKey, Stage, WATCHDOG};
 use crate::model::record::WantedGates;
 use crate::model::text::{digest, quote, quote_bytes};
 use crate::plan::{Rollback, Step, kubelet_config};
-use crate::rules::clean::Clean;
+use crate::safety::Clean;
 
 const DEFAULT_HEALTH_CHECK: &str = "curl -fsS --noproxy '*' http://127.0.0.1:10248/healthz || wget -qO- http://127.0.0.1:10248/healthz";
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::node::{CsiNode, Node};
-use super::pod::Pod;
+use super::pod::{Pod, Role};
 use super::selector::Operator;
 use super::version::Version;
 use super::volume::{Attachment, PersistentVolume};
@@ -78,6 +78,11 @@ pub struct Cluster {
 impl Cluster {
     pub fn pods_on(&self, node: &str) -> impl Iterator<Item = &Pod> + Clone + use<'_> {
         self.pods.of(node).map(Box::as_ref)
+    }
+
+    pub fn own_pods(&self, node: &str, role: Role) -> impl Iterator<Item = &Pod> + Clone + use<'_> {
+        self.pods_on(node)
+            .filter(move |pod| pod.role() == Some(role))
     }
 
     pub fn unbound_pods(&self) -> impl Iterator<Item = &Pod> + Clone {

@@ -134,6 +134,14 @@ pub struct MountTable {
     pub mounts: Vec<Mount>,
 }
 
+impl MountTable {
+    /// For a container, the device of its image.
+    pub fn root_device(&self) -> Option<Device> {
+        let root = self.mounts.iter().find(|mount| mount.point.as_str() == "/");
+        root.map(|mount| mount.device)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Process {
@@ -262,10 +270,10 @@ impl Host {
     }
 }
 
-/// The result of trying to look at a host.
+/// The result of one attempt to read a host in full.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Sight {
+pub enum Look {
     /// Nobody looked.
     #[default]
     Skipped,
@@ -274,7 +282,7 @@ pub enum Sight {
     Seen(Box<Host>),
 }
 
-impl Sight {
+impl Look {
     pub fn host(&self) -> Option<&Host> {
         match self {
             Self::Seen(host) => Some(host),

@@ -9,14 +9,16 @@ use super::selector::Labels;
 use super::volume::PodVolume;
 
 pub const ROLE_LABEL: &str = "unmoor/role";
+/// The fence lets a pod with this label in, and a drain leaves it unless it has a counted volume.
+pub const EXEMPT_LABEL: &str = "unmoor/exempt";
 
 /// The job of a pod of ours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// Keeps workloads off its node.
     Fence,
-    /// Keeps one pod's replacement off every node.
-    Hold,
+    /// Keeps one pod's replacement off every node, until its disk has left this one.
+    Interlock,
     /// Keeps a volume attached.
     Anchor,
     /// Reaches the host.
@@ -27,7 +29,8 @@ impl Role {
     pub fn name(self) -> &'static str {
         match self {
             Self::Fence => "fence",
-            Self::Hold => "hold",
+            // The label is a released name.
+            Self::Interlock => "hold",
             Self::Anchor => "anchor",
             Self::Host => "host",
         }
@@ -105,8 +108,8 @@ pub struct Pod {
     pub owner: Option<Owner>,
     /// For a mirror pod, the UID by which the kubelet knows its static pod.
     pub static_uid: Option<String>,
-    /// For a pod of ours, the keys of the terms or volumes that it holds.
-    pub holds: Vec<String>,
+    /// For a pod of ours, the keys of the terms, or the names of the volumes, that it stands for.
+    pub covers: Vec<String>,
     /// Empty until it is bound.
     pub node: String,
     pub placement: Placement,
@@ -155,7 +158,7 @@ impl Pod {
             .labels
             .get(ROLE_LABEL)
             .filter(|_| self.is_owned_by("Node") && self.static_uid.is_none())?;
-        [Role::Fence, Role::Hold, Role::Anchor, Role::Host]
+        [Role::Fence, Role::Interlock, Role::Anchor, Role::Host]
             .into_iter()
             .find(|role| role.name() == label)
     }
@@ -163,5 +166,23 @@ impl Pod {
     /// An anchor lists a claim and mounts nothing.
     pub fn has_counted_volume(&self) -> bool {
         self.role() != Some(Role::Anchor) && self.volumes.iter().any(PodVolume::is_counted)
+    }
+}
+
+/// One pod, and never a later one with its name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PodRef {
+    pub object: ObjectRef,
+    pub uid: String,
+    pub resource_version: String,
+}
+
+impl From<&Pod> for PodRef {
+    fn from(pod: &Pod) -> Self {
+        Self {
+            object: pod.object(),
+            uid: pod.uid.clone(),
+            resource_version: pod.resource_version.clone(),
+        }
     }
 }

@@ -168,6 +168,13 @@ impl Record {
         }
     }
 
+    /// Whether a pod of the same controller has been evicted.
+    pub fn has_evicted_from(&self, pod: &super::pod::Pod) -> bool {
+        pod.owner
+            .as_ref()
+            .is_some_and(|owner| self.evicted.iter().any(|evicted| evicted.uid == owner.uid))
+    }
+
     pub fn to_json(&self) -> String {
         serde_json::json!(self).to_string()
     }

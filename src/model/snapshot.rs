@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::cluster::Cluster;
-use super::host::Sight;
+use super::host::Look;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -14,17 +14,17 @@ pub struct Snapshot {
     pub taken: Timestamp,
     pub cluster: Cluster,
     /// By node name.
-    pub hosts: BTreeMap<String, Sight>,
+    pub hosts: BTreeMap<String, Look>,
 }
 
 impl Snapshot {
-    pub fn sights<'a>(&'a self, nodes: &'a [String]) -> Vec<(&'a str, &'a Sight)> {
+    pub fn looks<'a>(&'a self, nodes: &'a [String]) -> Vec<(&'a str, &'a Look)> {
         nodes
             .iter()
             .map(|node| {
                 (
                     node.as_str(),
-                    self.hosts.get(node).unwrap_or(&Sight::Skipped),
+                    self.hosts.get(node).unwrap_or(&Look::Skipped),
                 )
             })
             .collect()

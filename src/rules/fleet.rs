@@ -5,36 +5,36 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::room::Room;
-use super::scene::Scene;
-use super::{damage, inspect, pods};
+use super::{damage, inspect};
 use crate::model::cluster::Cluster;
 use crate::model::finding::Finding;
-use crate::model::host::Sight;
+use crate::model::host::Look;
 use crate::model::rule::{Rule, Severity};
 use crate::model::text::count;
 use crate::plan::Spec;
+use crate::view::NodeView;
 
 /// Nodes by name, each with what was seen of its host.
-pub type Sights<'a> = [(&'a str, &'a Sight)];
+pub type Looks<'a> = [(&'a str, &'a Look)];
 
-pub fn scenes<'a>(
+pub fn views<'a>(
     cluster: &'a Cluster,
-    sights: &'a Sights<'a>,
+    looks: &'a Looks<'a>,
     now: Timestamp,
-) -> impl Iterator<Item = Scene<'a>> {
-    sights.iter().filter_map(move |(name, sight)| {
-        Some(Scene::new(cluster, cluster.nodes.get(*name)?, sight, now))
+) -> impl Iterator<Item = NodeView<'a>> {
+    looks.iter().filter_map(move |(name, look)| {
+        Some(NodeView::new(cluster, cluster.nodes.get(*name)?, look, now))
     })
 }
 
 /// Damage that is there already.
-pub fn scan(cluster: &Cluster, sights: &Sights, spec: &Spec, now: Timestamp) -> Vec<Finding> {
-    let found = each_node(cluster, sights, now, |scene| {
-        match inspect::unsupported(scene.node) {
+pub fn scan(cluster: &Cluster, looks: &Looks, spec: &Spec, now: Timestamp) -> Vec<Finding> {
+    let found = each_node(cluster, looks, now, |view| {
+        match inspect::unsupported(view.node) {
             Some(unsupported) => vec![unsupported],
-            None => inspect::not_ready(scene)
+            None => inspect::not_ready(view)
                 .into_iter()
-                .chain(damage::find(scene).into_iter().map(|damage| damage.finding))
+                .chain(damage::find(view).into_iter().map(|damage| damage.finding))
                 .collect(),
         }
     });
@@ -42,13 +42,13 @@ pub fn scan(cluster: &Cluster, sights: &Sights, spec: &Spec, now: Timestamp) -> 
 }
 
 /// Everything that would stop the plan, on the nodes that it has yet to start.
-pub fn check(cluster: &Cluster, sights: &Sights, spec: &Spec, now: Timestamp) -> Vec<Finding> {
+pub fn check(cluster: &Cluster, looks: &Looks, spec: &Spec, now: Timestamp) -> Vec<Finding> {
     let mut room = Room::new(cluster);
-    let found = each_node(cluster, sights, now, |scene| {
-        if scene.node.run().is_some() {
+    let found = each_node(cluster, looks, now, |view| {
+        if view.node.run().is_some() {
             return Vec::new();
         }
-        if !inspect::needs_visit(scene, spec) {
+        if !inspect::needs_visit(view, spec) {
             let unseen = |why: &String| {
                 Finding::new(
                     Rule::NotInspected,
@@ -57,21 +57,21 @@ pub fn check(cluster: &Cluster, sights: &Sights, spec: &Spec, now: Timestamp) ->
                     ),
                 )
             };
-            return scene
-                .blindness
+            return view
+                .look_error
                 .iter()
                 .map(|why| {
                     unseen(why)
-                        .on(&scene.node.name)
-                        .remedy(scene.unreachable().remedy)
+                        .on(&view.node.name)
+                        .remedy(view.unreachable().remedy)
                 })
                 .collect();
         }
-        let mut found = inspect::for_apply(scene, spec);
+        let mut found = inspect::for_apply(view, spec);
         found.extend(
-            pods::to_evict(scene, &spec.drain, None)
+            view.to_evict(&spec.drain)
                 .into_iter()
-                .filter_map(|(_, pod)| room.check(scene, pod)),
+                .filter_map(|(_, pod)| room.check(view, pod)),
         );
         found
     });
@@ -80,26 +80,26 @@ pub fn check(cluster: &Cluster, sights: &Sights, spec: &Spec, now: Timestamp) ->
 
 fn each_node<'a>(
     cluster: &'a Cluster,
-    sights: &'a Sights<'a>,
+    looks: &'a Looks<'a>,
     now: Timestamp,
-    mut judge: impl FnMut(&Scene<'a>) -> Vec<Finding>,
+    mut judge: impl FnMut(&NodeView<'a>) -> Vec<Finding>,
 ) -> Vec<Finding> {
     let (mut found, mut mounted) = (Vec::new(), Vec::new());
-    for scene in scenes(cluster, sights, now) {
-        found.extend(judge(&scene));
-        let volumes = scene
+    for view in views(cluster, looks, now) {
+        found.extend(judge(&view));
+        let volumes = view
             .mounts()
             .iter()
             .filter_map(|mount| mount.volume?.persistent);
-        mounted.extend(volumes.map(|volume| (volume.name.as_str(), scene.node.name.as_str())));
+        mounted.extend(volumes.map(|volume| (volume.name.as_str(), view.node.name.as_str())));
     }
-    let names: BTreeSet<&str> = sights.iter().map(|(name, _)| *name).collect();
+    let names: BTreeSet<&str> = looks.iter().map(|(name, _)| *name).collect();
     found.extend(damage::on_two_nodes(cluster, mounted.into_iter(), |node| {
         names.contains(node)
     }));
-    let unseen = sights
+    let unseen = looks
         .iter()
-        .filter(|(_, sight)| **sight == Sight::Skipped)
+        .filter(|(_, look)| **look == Look::Skipped)
         .count();
     if unseen > 0 {
         let message = format!(

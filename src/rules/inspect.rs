@@ -1,46 +1,44 @@
 //! Everything that would stop work on one node, found before it is touched.
 
 use super::damage::{self, Cure, Damage};
-use super::pods::{self, Tier};
-use super::scene::Scene;
-use super::{change, fence, providers, target, waivers};
+use super::pods;
+use super::{change, fencing, target, waivers};
+use crate::fate::Tier;
+use crate::fate::providers;
 use crate::model::finding::Finding;
 use crate::model::node::Node;
 use crate::model::pod::Pod;
 use crate::model::rule::{Rule, Severity};
 use crate::model::text::quote;
 use crate::plan::Spec;
+use crate::view::NodeView;
 
 /// What stands in the way of a drain.
-pub fn for_drain(scene: &Scene, spec: &Spec) -> Vec<Finding> {
-    if let Some(unsupported) = unsupported(scene.node) {
+pub fn for_drain(view: &NodeView, spec: &Spec) -> Vec<Finding> {
+    if let Some(unsupported) = unsupported(view.node) {
         return vec![unsupported];
     }
-    let evicted = pods::to_evict(scene, &spec.drain, None);
-    let mut found: Vec<Finding> = not_ready(scene).into_iter().collect();
+    let evicted = view.to_evict(&spec.drain);
+    let mut found: Vec<Finding> = not_ready(view).into_iter().collect();
     found.extend(
-        damage::find(scene)
+        damage::find(view)
             .into_iter()
             .map(|damage| unless_cured(damage, spec.repair.stale_mounts)),
     );
     found.extend(
         evicted
             .iter()
-            .flat_map(|(_, pod)| eviction_findings(scene, spec, pod)),
+            .flat_map(|(_, pod)| eviction_findings(view, spec, pod)),
     );
-    found.extend(
-        scene
-            .pods()
-            .filter_map(|pod| pods::static_volume(scene, pod)),
-    );
-    found.extend(fence::obstacles(scene, &evicted));
+    found.extend(view.pods().filter_map(|pod| pods::static_volume(view, pod)));
+    found.extend(fencing::obstacles(view, &evicted));
     let leaving_providers: Vec<&Pod> = evicted
         .iter()
         .filter(|(tier, _)| *tier == Tier::Provider)
         .map(|&(_, pod)| pod)
         .collect();
     found.extend(
-        providers::in_cycle(scene, &spec.drain, leaving_providers)
+        providers::in_cycle(view.cluster, view.node, &spec.drain, leaving_providers)
             .into_iter()
             .map(|pod| {
                 Finding::new(
@@ -50,7 +48,7 @@ pub fn for_drain(scene: &Scene, spec: &Spec) -> Vec<Finding> {
                         pod.object()
                     ),
                 )
-                .on(&scene.node.name)
+                .on(&view.node.name)
                 .about(pod.object())
                 .remedy("Move one of these pods by hand, or put its volume on other storage.")
             }),
@@ -59,18 +57,18 @@ pub fn for_drain(scene: &Scene, spec: &Spec) -> Vec<Finding> {
 }
 
 /// What stands in the way of a drain and of the plan's change.
-pub fn for_apply(scene: &Scene, spec: &Spec) -> Vec<Finding> {
+pub fn for_apply(view: &NodeView, spec: &Spec) -> Vec<Finding> {
     let mut found = Vec::new();
-    if unsupported(scene.node).is_none() && !target::is_reached(scene, &spec.target) {
+    if unsupported(view.node).is_none() && !target::is_reached(view, &spec.target) {
         found = change::check(
             &spec.target,
-            spec.steps_for(scene.node),
-            scene.cluster,
-            scene.node,
-            scene.host(),
+            spec.steps_for(view.node),
+            view.cluster,
+            view.node,
+            view.host(),
         );
     }
-    if scene.node.ready && scene.host().is_some_and(|host| host.kubelet.is_none()) {
+    if view.node.ready && view.host().is_some_and(|host| host.kubelet.is_none()) {
         let finding = Finding::new(
             Rule::HostUnreachable,
             "no kubelet process was found on the host, so a new one could never be confirmed",
@@ -78,34 +76,34 @@ pub fn for_apply(scene: &Scene, spec: &Spec) -> Vec<Finding> {
         let remedy = "Start the kubelet. Its process must be named kubelet, kubelite, hyperkube, k3s, k3s-server or k3s-agent.";
         found.push(
             finding
-                .on(&scene.node.name)
-                .about(scene.node.object())
+                .on(&view.node.name)
+                .about(view.node.object())
                 .remedy(remedy),
         );
     }
-    if scene.cluster.nodes.len() == 1 {
+    if view.cluster.nodes.len() == 1 {
         found.push(
             Finding::new(
                 Rule::SingleNodeCluster,
                 "this is the cluster's only node, so every workload is down until it returns",
             )
-            .on(&scene.node.name)
-            .about(scene.node.object())
+            .on(&view.node.name)
+            .about(view.node.object())
             .remedy("To accept that, add to the plan: accept: [{rule: single-node-cluster, reason: ...}]"),
         );
     }
-    [for_drain(scene, spec), finish(found, spec)].concat()
+    [for_drain(view, spec), finish(found, spec)].concat()
 }
 
 /// Whether `apply` has anything to do here.
-pub fn needs_visit(scene: &Scene, spec: &Spec) -> bool {
-    !target::is_reached(scene, &spec.target)
-        || (spec.repair.stale_mounts && target::has_stale_mounts(scene))
+pub fn needs_visit(view: &NodeView, spec: &Spec) -> bool {
+    !target::is_reached(view, &spec.target)
+        || (spec.repair.stale_mounts && target::has_stale_mounts(view))
 }
 
-pub fn eviction_findings<'a>(scene: &Scene<'a>, spec: &Spec, pod: &'a Pod) -> Vec<Finding> {
-    let mut found = pods::objections(scene, &spec.drain, pod);
-    found.extend(pods::budget_finding(scene, pod));
+pub fn eviction_findings<'a>(view: &NodeView<'a>, spec: &Spec, pod: &'a Pod) -> Vec<Finding> {
+    let mut found = pods::objections(view, &spec.drain, pod);
+    found.extend(pods::budget_finding(view, pod));
     waivers::apply(&spec.accept, &mut found);
     found
 }
@@ -137,8 +135,8 @@ pub fn unsupported(node: &Node) -> Option<Finding> {
     ))
 }
 
-pub fn not_ready(scene: &Scene) -> Option<Finding> {
-    let node = scene.node;
+pub fn not_ready(view: &NodeView) -> Option<Finding> {
+    let node = view.node;
     (!node.ready).then(|| {
         Finding::new(
             Rule::NodeNotReady,

@@ -3,59 +3,26 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use super::inventory::{Inventory, Stale, VolumeMount};
-use super::scene::Scene;
-use super::volumes::Volume;
 use crate::model::host::HostPath;
+use crate::model::mend::Mend;
 use crate::model::pod::Pod;
 use crate::model::text::{digest, quote};
 use crate::upstream::paths::{Located, Place, attachment_name, locate};
 use crate::upstream::releases::stages_by_handle;
+use crate::upstream::volumes::Volume;
+use crate::view::NodeView;
+use crate::view::inventory::{Inventory, Stale, VolumeMount};
 
 /// How long past its grace period a Terminating pod counts as stuck.
 const OVERDUE_SECONDS: i64 = 30;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Mend {
-    /// One plain unmount.
-    Unmount(HostPath),
-    RemoveEmpty(HostPath),
-    /// A CSI volume's empty mount point, its `vol_data.json`, and then their directory.
-    RemoveCsi(HostPath),
-    Restore {
-        directory: HostPath,
-        json: String,
-    },
+pub fn repair_command(view: &NodeView) -> String {
+    format!("unmoor repair {}", quote(&view.node.name))
 }
 
-impl Mend {
-    pub fn path(&self) -> &HostPath {
-        match self {
-            Self::Unmount(path)
-            | Self::RemoveEmpty(path)
-            | Self::RemoveCsi(path)
-            | Self::Restore {
-                directory: path, ..
-            } => path,
-        }
-    }
-
-    pub fn describe(&self) -> String {
-        match self {
-            Self::Unmount(path) => format!("unmount {path}"),
-            Self::RemoveEmpty(path) | Self::RemoveCsi(path) => format!("remove the empty {path}"),
-            Self::Restore { directory, .. } => format!("write {directory}/vol_data.json"),
-        }
-    }
-}
-
-pub fn repair_command(scene: &Scene) -> String {
-    format!("unmoor repair {}", quote(&scene.node.name))
-}
-
-pub fn is_overdue(scene: &Scene, pod: &Pod) -> bool {
+pub fn is_overdue(view: &NodeView, pod: &Pod) -> bool {
     pod.deleted
-        .is_some_and(|deadline| scene.now.duration_since(deadline).as_secs() >= OVERDUE_SECONDS)
+        .is_some_and(|deadline| view.now.duration_since(deadline).as_secs() >= OVERDUE_SECONDS)
 }
 
 /// Whether the mount can be unmounted by hand once its own pods have stopped.
@@ -163,7 +130,7 @@ fn removal(path: &HostPath, at: &Located) -> Option<Mend> {
 }
 
 /// Empty volume directories that no kubelet will come back to.
-pub fn leftovers(scene: &Scene, inventory: &Inventory) -> Vec<Mend> {
+pub fn leftovers(view: &NodeView, inventory: &Inventory) -> Vec<Mend> {
     let host = inventory.host;
     // Removing a directory detaches what other namespaces have mounted on it, which would hide a file that is open there.
     let open = host
@@ -192,11 +159,12 @@ pub fn leftovers(scene: &Scene, inventory: &Inventory) -> Vec<Mend> {
         .map(|(_, at)| at.key)
         .collect();
     // A pod that is starting has its directories before it has its mounts.
-    let settled = scene
+    let settled = view
         .pods()
         .all(|pod| !pod.has_counted_volume() || pod.running);
     let wanted = |digest_of_handle: &str| {
         let handles = inventory
+            .census
             .data
             .iter()
             .filter(|(key, _)| key.contains("/volumes/"))
@@ -204,12 +172,15 @@ pub fn leftovers(scene: &Scene, inventory: &Inventory) -> Vec<Mend> {
         handles.map(digest).any(|own| own == digest_of_handle)
     };
     let is_left = |at: &Located| match at.place {
-        Place::LegacyStaging { .. } => scene.node.version().is_some_and(stages_by_handle),
+        Place::LegacyStaging { .. } => view.node.version().is_some_and(stages_by_handle),
         Place::Staging { handle_digest, .. } => {
-            let handle = inventory.data.get(at.key).map(|data| &data.volume_handle);
+            let handle = inventory
+                .census
+                .data
+                .get(at.key)
+                .map(|data| &data.volume_handle);
             let in_use = handle.is_some_and(|handle| {
-                scene
-                    .node
+                view.node
                     .volumes_in_use
                     .iter()
                     .any(|name| name.ends_with(handle))
@@ -218,14 +189,16 @@ pub fn leftovers(scene: &Scene, inventory: &Inventory) -> Vec<Mend> {
         }
         Place::Pod { uid, .. } => {
             !at.place.is_uncounted()
-                && !inventory.pods.contains_key(uid)
-                && !inventory.running.contains(uid)
+                && !inventory.census.pods.contains_key(uid)
+                && !inventory.census.running.contains(uid)
         }
         _ => false,
     };
     listed()
         .filter(|(path, at)| {
-            host.steady && path.as_str().len() == at.end && !inventory.uncounted.contains(at.key)
+            host.steady
+                && path.as_str().len() == at.end
+                && !inventory.census.uncounted.contains(at.key)
         })
         .filter(|(_, at)| {
             ![&mounted, &occupied, &cluttered]
@@ -245,10 +218,10 @@ pub struct Unreadable<'a> {
     pub restore: Option<Mend>,
 }
 
-pub fn unreadable<'a>(scene: &Scene<'a>, inventory: &Inventory<'a>) -> Vec<Unreadable<'a>> {
+pub fn unreadable<'a>(view: &NodeView<'a>, inventory: &Inventory<'a>) -> Vec<Unreadable<'a>> {
     let mut found = Vec::new();
     let mut add = |pod: Option<&'a Pod>, volume: Option<Volume>, directory: HostPath| {
-        let json = volume.and_then(|volume| volume_data(scene, inventory, volume));
+        let json = volume.and_then(|volume| volume_data(view, inventory, volume));
         found.push(Unreadable {
             pod,
             restore: json.map(|json| Mend::Restore {
@@ -267,20 +240,17 @@ pub fn unreadable<'a>(scene: &Scene<'a>, inventory: &Inventory<'a>) -> Vec<Unrea
         // A stale mount is unmounted without the kubelet.
         if seen.insert(mount.at.key.to_owned())
             && mount.stale.is_none()
-            && !inventory.data.contains_key(mount.at.key)
+            && !inventory.census.data.contains_key(mount.at.key)
         {
             add(mount.pod, mount.volume, mount.path().prefix(mount.at.end));
         }
     }
     // The kubelet can also be stuck on a volume that is no longer mounted, with its directory there or gone.
-    for pod in scene
+    for pod in view
         .pods()
-        .filter(|pod| is_overdue(scene, pod) && !inventory.running.contains(pod.host_uid()))
+        .filter(|pod| is_overdue(view, pod) && !inventory.census.running.contains(pod.host_uid()))
     {
-        for volume in scene
-            .volumes_of(pod)
-            .filter(|volume| volume.source.is_csi())
-        {
+        for volume in view.volumes_of(pod).filter(|volume| volume.source.is_csi()) {
             let key = format!(
                 "{}/volumes/kubernetes.io~csi/{}",
                 pod.host_uid(),
@@ -297,9 +267,9 @@ pub fn unreadable<'a>(scene: &Scene<'a>, inventory: &Inventory<'a>) -> Vec<Unrea
             let awaited = still_staged
                 && !is_block
                 && pod.finalizers.is_empty()
-                && scene.users_of(volume.name).count() == 1;
+                && view.users_of(volume.name).count() == 1;
             if !seen.contains(&key)
-                && !inventory.data.contains_key(key.as_str())
+                && !inventory.census.data.contains_key(key.as_str())
                 && (awaited || inventory.host.directories.contains(&directory))
             {
                 add(Some(pod), Some(volume), directory);
@@ -309,8 +279,8 @@ pub fn unreadable<'a>(scene: &Scene<'a>, inventory: &Inventory<'a>) -> Vec<Unrea
     found
 }
 
-fn volume_data(scene: &Scene, inventory: &Inventory, volume: Volume) -> Option<String> {
-    let (driver, node) = (volume.driver(scene.cluster, scene.node)?, &scene.node.name);
+fn volume_data(view: &NodeView, inventory: &Inventory, volume: Volume) -> Option<String> {
+    let (driver, node) = (volume.driver(view.cluster, view.node)?, &view.node.name);
     let handle = if volume.source.is_csi() {
         &volume.source.id
     } else {
@@ -319,7 +289,7 @@ fn volume_data(scene: &Scene, inventory: &Inventory, volume: Volume) -> Option<S
             .mounts
             .iter()
             .filter(|mount| mount.is_volume(volume.name))
-            .find_map(|mount| inventory.data.get(mount.at.key))?
+            .find_map(|mount| inventory.census.data.get(mount.at.key))?
             .volume_handle
     };
     let data = serde_json::json!({
@@ -334,12 +304,12 @@ fn volume_data(scene: &Scene, inventory: &Inventory, volume: Volume) -> Option<S
 }
 
 /// Whether dropping the pod from the API can hide nothing: no process and no counted volume of it, anywhere.
-pub fn can_force_delete(scene: &Scene, inventory: &Inventory, pod: &Pod) -> bool {
+pub fn can_force_delete(view: &NodeView, inventory: &Inventory, pod: &Pod) -> bool {
     let uid = pod.host_uid();
-    is_overdue(scene, pod)
+    is_overdue(view, pod)
         && pod.finalizers.is_empty()
         && inventory.host.steady
-        && !inventory.running.contains(uid)
+        && !inventory.census.running.contains(uid)
         && inventory
             .mounts
             .iter()

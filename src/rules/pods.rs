@@ -1,95 +1,23 @@
-//! What a drain does with each pod, and what forbids evicting one.
+//! What forbids evicting a pod.
 
-use super::fence::EXEMPT_LABEL;
-use super::providers;
-use super::scene::Scene;
+use crate::fate::providers;
 use crate::model::finding::Finding;
-use crate::model::pod::{Pod, PodPhase, Role};
-use crate::model::record::Record;
+use crate::model::pod::{Pod, PodPhase};
 use crate::model::rule::Rule;
 use crate::model::text::{quote, some_of};
 use crate::model::volume::VolumeKind;
 use crate::model::workload::Budget;
 use crate::plan::Drain;
-
-/// A tier is evicted once those before it are gone. The fence goes up after the first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Tier {
-    Ordinary,
-    /// Gets past the cordon, so only the fence keeps its replacement away.
-    Tolerant,
-    Daemon,
-    Provider,
-}
-
-/// The pods to evict, first tier first.
-pub fn to_evict<'a>(
-    scene: &Scene<'a>,
-    drain: &Drain,
-    record: Option<&Record>,
-) -> Vec<(Tier, &'a Pod)> {
-    let mut pods: Vec<(Tier, &Pod)> = scene
-        .pods()
-        .filter_map(|pod| Some((tier(scene, drain, record, pod)?, pod)))
-        .collect();
-    pods.sort_by_key(|&(tier, pod)| (tier, &pod.namespace, &pod.name));
-    pods
-}
-
-fn tier(scene: &Scene, drain: &Drain, record: Option<&Record>, pod: &Pod) -> Option<Tier> {
-    let daemon = pod.is_owned_by("DaemonSet") && scene.cluster.workload_of(pod).is_some();
-    let may_stay =
-        || daemon || pod.labels.contains_key(EXEMPT_LABEL) || came_back(scene, record, pod);
-    // A controller that has placed a pod under the cordon can do so again.
-    let is_late =
-        pod.owner.is_some() && record.is_some_and(|record| pod.created > Some(record.since));
-    if pod.role().is_some() || pod.static_uid.is_some() || (!pod.has_counted_volume() && may_stay())
-    {
-        None
-    } else if pod.is_finished() && !daemon {
-        Some(Tier::Ordinary)
-    } else if providers::of(pod, drain).is_some() {
-        Some(Tier::Provider)
-    } else if daemon {
-        Some(Tier::Daemon)
-    } else if pod.placement.tolerates_cordon() || is_pinned(scene, pod) || is_late {
-        Some(Tier::Tolerant)
-    } else {
-        Some(Tier::Ordinary)
-    }
-}
-
-/// Whether its controller's template names the node.
-pub fn is_pinned(scene: &Scene, pod: &Pod) -> bool {
-    scene
-        .cluster
-        .workload_of(pod)
-        .is_some_and(|owner| owner.template.node_name.is_some())
-}
-
-/// A replacement that got past the fence would come back after every eviction.
-fn came_back(scene: &Scene, record: Option<&Record>, pod: &Pod) -> bool {
-    let evicted = |record: &Record| {
-        record.evicted.iter().any(|evicted| {
-            pod.owner
-                .as_ref()
-                .is_some_and(|owner| owner.uid == evicted.uid)
-        })
-    };
-    (is_pinned(scene, pod) || record.is_some_and(evicted))
-        && scene
-            .own_pods(Role::Fence)
-            .any(|fence| pod.created >= fence.created)
-}
+use crate::view::NodeView;
 
 /// Why the pod must not, or cannot, be evicted.
-pub fn objections(scene: &Scene, drain: &Drain, pod: &Pod) -> Vec<Finding> {
+pub fn objections(view: &NodeView, drain: &Drain, pod: &Pod) -> Vec<Finding> {
     let mut found = Vec::new();
     if !pod.is_live() {
         return found;
     }
     let helper = providers::of(pod, drain).is_some_and(|provider| provider.helper);
-    let orphan = pod.is_owned_by("DaemonSet") && scene.cluster.workload_of(pod).is_none();
+    let orphan = pod.is_owned_by("DaemonSet") && view.cluster.workload_of(pod).is_none();
     if (pod.owner.is_none() || orphan) && !helper && !drain.evict_unmanaged_pods {
         let why = if orphan {
             "its DaemonSet is gone"
@@ -118,15 +46,15 @@ pub fn objections(scene: &Scene, drain: &Drain, pod: &Pod) -> Vec<Finding> {
     }
     found
         .into_iter()
-        .map(|finding| finding.on(&scene.node.name).about(pod.object()))
+        .map(|finding| finding.on(&view.node.name).about(pod.object()))
         .collect()
 }
 
 /// The budgets that the API server consults before evicting the pod.
-pub fn budgets<'a>(scene: &Scene<'a>, pod: &'a Pod) -> Vec<&'a Budget> {
+pub fn budgets<'a>(view: &NodeView<'a>, pod: &'a Pod) -> Vec<&'a Budget> {
     let protected = pod.is_live() && pod.phase != PodPhase::Pending;
     if protected {
-        scene.cluster.budgets_of(pod).collect()
+        view.cluster.budgets_of(pod).collect()
     } else {
         Vec::new()
     }
@@ -138,8 +66,8 @@ pub fn allows(budget: &Budget, pod: &Pod) -> bool {
     (budget.current && budget.allowed > 0) || (!pod.ready && spare)
 }
 
-pub fn budget_finding<'a>(scene: &Scene<'a>, pod: &'a Pod) -> Option<Finding> {
-    let finding = match budgets(scene, pod)[..] {
+pub fn budget_finding<'a>(view: &NodeView<'a>, pod: &'a Pod) -> Option<Finding> {
+    let finding = match budgets(view, pod)[..] {
         [] => return None,
         [budget] if allows(budget, pod) => return None,
         [budget] => {
@@ -187,10 +115,10 @@ pub fn budget_finding<'a>(scene: &Scene<'a>, pod: &'a Pod) -> Option<Finding> {
             .remedy("Narrow the selectors so that one budget selects the pod.")
         }
     };
-    Some(finding.on(&scene.node.name))
+    Some(finding.on(&view.node.name))
 }
 
-pub fn static_volume(scene: &Scene, pod: &Pod) -> Option<Finding> {
+pub fn static_volume(view: &NodeView, pod: &Pod) -> Option<Finding> {
     (pod.static_uid.is_some() && pod.has_counted_volume()).then(|| {
         Finding::new(
             Rule::StaticPodVolume,
@@ -199,7 +127,7 @@ pub fn static_volume(scene: &Scene, pod: &Pod) -> Option<Finding> {
                 pod.object()
             ),
         )
-        .on(&scene.node.name)
+        .on(&view.node.name)
         .about(pod.object())
         .remedy(
             "Move its manifest out of the kubelet's static pod directory until the node is done.",

@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use super::scene::Scene;
 use crate::model::cluster::Cluster;
 use crate::model::finding::Finding;
 use crate::model::node::{Node, Resources, affinity_allows};
 use crate::model::pod::Pod;
 use crate::model::rule::Rule;
+use crate::view::NodeView;
 
 pub struct Room<'a> {
     /// Nodes that take pods, with what they have left.
@@ -40,21 +40,21 @@ impl<'a> Room<'a> {
     }
 
     /// Why the pod would stay down until its node returns.
-    pub fn check(&mut self, scene: &Scene<'a>, pod: &'a Pod) -> Option<Finding> {
+    pub fn check(&mut self, view: &NodeView<'a>, pod: &'a Pod) -> Option<Finding> {
         let owner = pod
             .owner
             .as_ref()
             .filter(|owner| owner.kind != "DaemonSet" && pod.is_live())?;
-        let elsewhere = |name: &str| name != scene.node.name;
+        let elsewhere = |name: &str| name != view.node.name;
         let pins = |terms: &[_]| {
             !terms.is_empty()
-                && !scene
+                && !view
                     .cluster
                     .nodes
                     .values()
                     .any(|node| elsewhere(&node.name) && affinity_allows(terms, node))
         };
-        let finding = if let Some(volume) = scene.volumes_of(pod).find(|volume| {
+        let finding = if let Some(volume) = view.volumes_of(pod).find(|volume| {
             volume
                 .persistent
                 .is_some_and(|own| pins(&own.node_affinity))
@@ -105,6 +105,6 @@ impl<'a> Room<'a> {
             )
             .remedy("Add a node first, or accept the downtime.")
         };
-        Some(finding.on(&scene.node.name).about(pod.object()))
+        Some(finding.on(&view.node.name).about(pod.object()))
     }
 }

@@ -1,169 +1,60 @@
 //! Whether a node is what a plan wants it to be.
 
-use super::scene::Scene;
-use super::volumes::{self, Volume};
-use super::{change, inventory::Stale};
-use crate::model::host::{Host, Kubelet};
-use crate::model::journal::{Closed, Stage, StepEntry};
-use crate::model::node::Node;
-use crate::model::record::{Change, WantedGates};
-use crate::model::version::Build;
+use super::change;
+use crate::model::journal::Closed;
 use crate::plan::Target;
-use crate::upstream::migration;
-
-/// How long a kubelet must have run before a heartbeat from the second of its start is taken for its own.
-const SAME_SECOND_PATIENCE: i64 = 15;
-/// The same, where the heartbeat came with a version that the old kubelet cannot have reported.
-const NEW_VERSION_PATIENCE: i64 = 2;
-
-/// How the running kubelet differs from the target, if it does or may.
-pub fn gap(scene: &Scene, version: Option<&Build>, gates: &WantedGates) -> Option<String> {
-    let running = scene.node.kubelet.as_ref();
-    if let Some(wanted) =
-        version.filter(|wanted| !running.is_some_and(|running| wanted.is_met_by(running)))
-    {
-        return Some(format!(
-            "the kubelet reports {}, not {wanted}",
-            running.map_or("no version".into(), Build::to_string)
-        ));
-    }
-    if gates.is_empty() {
-        return None;
-    }
-    let Some(actual) = scene
-        .host()
-        .and_then(|host| host.kubelet.as_ref()?.gates.as_ref())
-    else {
-        return Some("the kubelet's feature gates cannot be seen".into());
-    };
-    gates.iter().find_map(|(name, wanted)| {
-        let spell = |value: Option<bool>| value.map_or("unset".into(), |value| value.to_string());
-        let found = actual.get(name).copied();
-        if found != *wanted {
-            return Some(format!(
-                "gate {name} is {}, not {}",
-                spell(found),
-                spell(*wanted)
-            ));
-        }
-        let plugin = migration::by_gate(name)?;
-        let (expected, published) = (
-            plugin.is_migrated(scene.node.version()?, actual),
-            volumes::is_migrated(scene.cluster, scene.node, plugin),
-        );
-        (expected != published).then(|| {
-            format!(
-                "the CSINode does not yet show the migration state of {}",
-                plugin.name
-            )
-        })
-    })
-}
+use crate::safety::confirm;
+use crate::upstream::volumes::Volume;
+use crate::view::NodeView;
+use crate::view::inventory::Stale;
 
 /// Whether the plan's steps have nothing left to do here. With no target, only the node's journal can tell.
-pub fn is_reached(scene: &Scene, target: &Target) -> bool {
+pub fn is_reached(view: &NodeView, target: &Target) -> bool {
     if target.is_empty() {
-        return scene
+        return view
             .host()
             .is_some_and(|host| host.journal.closed == Some(Closed::Confirmed));
     }
-    gap(
-        scene,
+    confirm::target_gap(
+        view.cluster,
+        view.node,
+        view.host(),
         target.kubelet_version.as_ref(),
         &target.feature_gates,
     )
     .is_none()
 }
 
-pub fn has_stale_mounts(scene: &Scene) -> bool {
-    scene
-        .mounts()
+pub fn has_stale_mounts(view: &NodeView) -> bool {
+    view.mounts()
         .iter()
         .any(|mount| matches!(mount.stale, Some(Stale::Legacy | Stale::PreMigration)))
 }
 
 /// The volumes that will come back on the other side of CSI migration. Their mounts tell, not their age.
-pub fn migrating<'a>(scene: &Scene<'a>, target: &Target) -> Vec<Volume<'a>> {
-    let flips = change::flips(target, scene.cluster, scene.node, scene.host());
+pub fn migrating<'a>(view: &NodeView<'a>, target: &Target) -> Vec<Volume<'a>> {
+    let flips = change::flips(target, view.cluster, view.node, view.host());
     let flipped = |volume: &Volume| {
         volume
             .plugin()
             .is_some_and(|plugin| flips.iter().any(|(flipped, _)| *flipped == plugin))
     };
-    let mut found: Vec<Volume> = if scene.inventory.is_some() {
-        let moves = |mount: &&super::inventory::VolumeMount| {
+    let mut found: Vec<Volume> = if view.inventory.is_some() {
+        let moves = |mount: &&crate::view::inventory::VolumeMount| {
             mount.stale == Some(Stale::PreMigration) || mount.volume.as_ref().is_some_and(flipped)
         };
-        scene
-            .mounts()
+        view.mounts()
             .iter()
             .filter(moves)
             .filter_map(|mount| mount.volume)
             .collect()
     } else {
-        scene
-            .pods()
-            .flat_map(|pod| scene.volumes_of(pod))
+        view.pods()
+            .flat_map(|pod| view.volumes_of(pod))
             .filter(flipped)
             .collect()
     };
     found.sort_by_key(|volume| volume.name);
     found.dedup_by_key(|volume| volume.name);
     found
-}
-
-/// Why the kubelet is not yet known to be a healthy one that started after `step` did.
-pub fn restart_gap(scene: &Scene, change: &Change, step: Option<&StepEntry>) -> Option<String> {
-    let (Some(host), node) = (scene.host(), scene.node) else {
-        return Some("the host cannot be seen".into());
-    };
-    let Some(kubelet) = &host.kubelet else {
-        return Some("no kubelet is running".into());
-    };
-    // The kubelet's start is known to about a hundredth of a second, and the step's is rounded down.
-    let since = step
-        .filter(|step| step.boot_id == host.boot_id)
-        .map_or(0, |step| step.started);
-    if host.kubelet_id() == change.old_kubelet
-        || kubelet.started.as_millisecond() + 50 < since.saturating_mul(1000)
-    {
-        return Some("the kubelet has not restarted".into());
-    }
-    let tainted = node.taints.iter().any(|taint| {
-        [
-            "node.kubernetes.io/not-ready",
-            "node.kubernetes.io/unreachable",
-        ]
-        .contains(&taint.key.as_str())
-    });
-    if !has_reported(node, host, kubelet, change) || node.boot_id != host.boot_id {
-        Some("the new kubelet has not reported yet".into())
-    } else if !node.ready || tainted {
-        Some("the new kubelet is not Ready".into())
-    } else {
-        kubelet
-            .changed_files
-            .first()
-            .map(|path| format!("{path} has changed since the kubelet started"))
-    }
-}
-
-/// The old kubelet's Ready outlives it, and heartbeats are in whole seconds.
-fn has_reported(node: &Node, host: &Host, kubelet: &Kubelet, change: &Change) -> bool {
-    let Some(beat) = node.heartbeat else {
-        return false;
-    };
-    if beat.as_second() != kubelet.started.as_second() {
-        return beat > kubelet.started;
-    }
-    let age = host.now.duration_since(kubelet.started).as_secs();
-    let shows_new_version = node.run().is_some_and(|run| {
-        let rolling_back = host
-            .journal
-            .entries(run.visit)
-            .any(|(name, _)| Stage::Rollback.owns(name));
-        !rolling_back && run.previous_version.is_some() && run.previous_version != node.kubelet
-    });
-    (shows_new_version && age >= NEW_VERSION_PATIENCE)
-        || (Some(beat) > change.old_heartbeat && age >= SAME_SECOND_PATIENCE)
 }

@@ -17,12 +17,12 @@ use crate::host::{HostError, mend};
 use crate::model::event::Happening;
 use crate::model::finding::Finding;
 use crate::model::journal::{Stage, WATCHDOG};
+use crate::model::mend::Mend;
 use crate::model::pod::Role;
 use crate::model::record::Record;
 use crate::model::report::Failure;
 use crate::model::rule::{Rule, Severity};
-use crate::rules::clean::Clean;
-use crate::rules::mends::Mend;
+use crate::safety::Clean;
 
 const EVICTIONS_AT_ONCE: usize = 16;
 /// How long after its evidence was gathered a proof may start a step.
@@ -158,7 +158,8 @@ impl Turn<'_> {
             Some(&self.node.name),
             Happening::Proved(proof.evidence().clone()),
         );
-        self.notes.extend_from_slice(proof.warnings());
+        let warnings = self.with_view(|view, _| crate::rules::unclean::warnings(view));
+        self.notes.extend(warnings.into_iter().flatten());
     }
 
     pub(super) fn did(&self, what: impl Into<String>) {
@@ -254,7 +255,7 @@ impl Turn<'_> {
                 .await;
         }
         if own.role != Role::Anchor
-            && let Err(why) = pods::rehearse(&context.api, own, &self.node, settings).await?
+            && let Err(why) = pods::dry_run(&context.api, own, &self.node, settings).await?
         {
             return Err(Setback::Stop(vec![preflight::fence_refused(context, &why)]));
         }
@@ -264,10 +265,14 @@ impl Turn<'_> {
             .shows(|cluster| cluster.pods.get(&pod.node, &pod.uid).is_some())
             .await;
         self.did(match own.role {
-            Role::Anchor => format!("anchored pv/{} with {}", own.holds.join(", "), pod.object()),
-            Role::Hold => format!(
+            Role::Anchor => format!(
+                "anchored pv/{} with {}",
+                own.covers.join(", "),
+                pod.object()
+            ),
+            Role::Interlock => format!(
                 "holding replacements everywhere until pv/{} is let go",
-                own.holds.join(", ")
+                own.covers.join(", ")
             ),
             _ => format!("fenced with {}", pod.object()),
         });

@@ -12,7 +12,7 @@ use crate::cluster::nodes;
 use crate::host::collect::{self, Request};
 use crate::host::session::Session;
 use crate::host::{HostError, transport};
-use crate::model::host::{Host, HostPath, Sight};
+use crate::model::host::{Host, HostPath, Look};
 use crate::model::journal::JournalKey;
 use crate::model::node::Node;
 use crate::model::record::ProcessId;
@@ -24,7 +24,7 @@ const JUST_NOW: Duration = Duration::from_millis(40);
 
 pub struct Link {
     pub node: String,
-    pub sight: Sight,
+    pub sight: Look,
     /// When the last look ended; None once we have changed the host since.
     pub looked: Option<Timestamp>,
     pub look_took: Duration,
@@ -43,7 +43,7 @@ impl Link {
     pub fn new(node: &str) -> Self {
         Self {
             node: node.to_owned(),
-            sight: Sight::Skipped,
+            sight: Look::Skipped,
             looked: None,
             look_took: Duration::ZERO,
             inspected: false,
@@ -85,11 +85,11 @@ impl Link {
 
     pub async fn look(&mut self, context: &Context) {
         // The old sight goes first: it must not outlive a look that is given up, and may be large.
-        (self.sight, self.looked) = (Sight::Skipped, None);
+        (self.sight, self.looked) = (Look::Skipped, None);
         let began = Instant::now();
         self.sight = match self.collect(context).await {
-            Ok(host) => Sight::Seen(Box::new(host)),
-            Err(error) => Sight::Failed(error.0),
+            Ok(host) => Look::Seen(Box::new(host)),
+            Err(error) => Look::Failed(error.0),
         };
         self.unreachable = self.sight.host().is_none();
         self.inspected |= !self.unreachable;

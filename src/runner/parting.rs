@@ -24,7 +24,7 @@ impl Turn<'_> {
         if context.standing() != Standing::Held {
             return;
         }
-        if self.with_scene(|_, _| ()).is_none() {
+        if self.with_view(|_, _| ()).is_none() {
             return self.remove_orphaned_pods().await;
         }
         let ours = |record: &Record| {
@@ -37,7 +37,7 @@ impl Turn<'_> {
         let began = Instant::now();
         while record.phase <= Phase::Verify && self.link.inspected {
             self.link.look(context).await;
-            let Some(parting) = self.with_scene(|scene, _| engine::parting(scene)) else {
+            let Some(parting) = self.with_view(|view, _| engine::parting(view)) else {
                 return;
             };
             if parting.in_flight && began.elapsed() < PARTING_PATIENCE {
@@ -55,7 +55,7 @@ impl Turn<'_> {
             );
             for action in parting.actions {
                 let anchored = if let Action::Create(anchor) = &action {
-                    anchor.holds.clone()
+                    anchor.covers.clone()
                 } else {
                     Vec::new()
                 };
@@ -76,7 +76,7 @@ impl Turn<'_> {
             }));
             break;
         }
-        if self.with_scene(|_, _| ()).is_some()
+        if self.with_view(|_, _| ()).is_some()
             && let Ok(Some(record)) = self.node.record()
         {
             let _ = self

@@ -9,10 +9,10 @@ use crate::cluster::permissions::{Work, needs};
 use crate::cluster::{access, pods};
 use crate::engine;
 use crate::model::finding::Finding;
-use crate::model::host::Sight;
+use crate::model::host::Look;
 use crate::model::report::Failure;
 use crate::model::rule::Rule;
-use crate::rules::scene::Scene;
+use crate::view::NodeView;
 
 pub async fn permissions(context: &Context, work: Work) -> Result<Vec<Finding>, Failure> {
     let missing = access::missing(&context.api, needs(work, &context.plan.spec.host)).await;
@@ -37,18 +37,17 @@ pub async fn fences<'a>(
     let (mut tried, mut found) = (BTreeSet::new(), Vec::new());
     for node in names.filter_map(|name| context.mirror.node(name)) {
         let fence = context.mirror.read(|cluster| {
-            engine::fence_for(&Scene::new(
+            engine::fence_for(&NodeView::new(
                 cluster,
                 &node,
-                &Sight::Skipped,
+                &Look::Skipped,
                 Timestamp::now(),
             ))
         });
-        let Some(fence) = fence.filter(|fence| tried.insert(fence.holds.clone())) else {
+        let Some(fence) = fence.filter(|fence| tried.insert(fence.covers.clone())) else {
             continue;
         };
-        let verdict =
-            pods::rehearse(&context.api, &fence, &node, &context.plan.spec.host.pod).await;
+        let verdict = pods::dry_run(&context.api, &fence, &node, &context.plan.spec.host.pod).await;
         if let Err(why) = verdict.map_err(|error| error.into_failure("dry-run the fence"))? {
             found.push(
                 fence_refused(context, &why)

@@ -17,7 +17,7 @@ use crate::model::finding::Finding;
 use crate::model::journal::Stage;
 use crate::model::rule::Rule;
 use crate::plan::{Place, Step};
-use crate::rules::clean::Clean;
+use crate::safety::Clean;
 
 impl Turn<'_> {
     pub(super) async fn visit(&mut self, number: u32) -> Result<Visit<'_>, HostError> {

@@ -20,7 +20,7 @@ use crate::model::pod::Role;
 use crate::model::record::Phase;
 use crate::model::report::{Failure, NodeReport};
 use crate::model::rule::Rule;
-use crate::rules::scene::Scene;
+use crate::view::NodeView;
 
 /// How a turn ended.
 pub struct Ending {
@@ -170,9 +170,9 @@ impl<'a> Turn<'a> {
     }
 
     /// Runs `judge` on the node as it is now. None if the Node is gone, or is another object of that name.
-    pub(super) fn with_scene<T>(
+    pub(super) fn with_view<T>(
         &mut self,
-        judge: impl FnOnce(&Scene, &mut Recent) -> T,
+        judge: impl FnOnce(&NodeView, &mut Recent) -> T,
     ) -> Option<T> {
         self.recent.looked = self.link.looked;
         self.context.mirror.read(|cluster| {
@@ -184,7 +184,7 @@ impl<'a> Turn<'a> {
                 self.node = node.clone();
             }
             Some(judge(
-                &Scene::new(cluster, node, &self.link.sight, Timestamp::now()),
+                &NodeView::new(cluster, node, &self.link.sight, Timestamp::now()),
                 &mut self.recent,
             ))
         })
@@ -215,9 +215,9 @@ impl<'a> Turn<'a> {
                     Wait::new(Clock::Trouble, limit, why),
                 ))
             }
-            None => self.with_scene(|scene, recent| {
-                recent.observe(scene);
-                engine::decide(goal, &context.plan, scene, recent)
+            None => self.with_view(|view, recent| {
+                recent.observe(view);
+                engine::decide(goal, &context.plan, view, recent)
             }),
         };
         self.recent.current = false;
@@ -270,7 +270,7 @@ impl<'a> Turn<'a> {
                 action,
                 Action::Evict(_)
                     | Action::Create(OwnPod {
-                        role: Role::Hold,
+                        role: Role::Interlock,
                         ..
                     })
             )

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use crate::model::cluster::Cluster;
 use crate::model::finding::Finding;
 use crate::model::host::{
-    Device, Host, HostPath, Kubelet, Mount, MountTable, Process, Sight, VolumeData,
+    Device, Host, HostPath, Kubelet, Look, Mount, MountTable, Process, VolumeData,
 };
 use crate::model::node::{CsiNode, Node, Toleration};
 use crate::model::pod::{Owner, Pod, PodPhase};
@@ -14,7 +14,7 @@ use crate::model::text::digest;
 use crate::model::version::Version;
 use crate::model::volume::{Attachment, PersistentVolume, PodVolume, Source, VolumeKind};
 use crate::model::workload::{Template, Workload};
-use crate::rules::scene::Scene;
+use crate::view::NodeView;
 
 pub const NODE: &str = "n1";
 pub const DRIVER: &str = "disk.test";
@@ -128,11 +128,11 @@ impl World {
         self.cluster.nodes.get_mut(NODE).unwrap()
     }
 
-    pub fn judge<T>(&self, judge: impl FnOnce(&Scene) -> T) -> T {
-        judge(&Scene::new(
+    pub fn judge<T>(&self, judge: impl FnOnce(&NodeView) -> T) -> T {
+        judge(&NodeView::new(
             &self.cluster,
             &self.cluster.nodes[NODE],
-            &Sight::Seen(Box::new(self.host.clone())),
+            &Look::Seen(Box::new(self.host.clone())),
             self.now,
         ))
     }

@@ -7,3 +7,4 @@ pub mod gates;
 pub mod migration;
 pub mod paths;
 pub mod releases;
+pub mod volumes;

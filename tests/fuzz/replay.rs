@@ -3,10 +3,11 @@
 use unmoor::host::frame::{self, Sections};
 use unmoor::host::{collect, mountinfo, survey};
 use unmoor::model::cluster::Cluster;
-use unmoor::model::host::{Host, Sight};
+use unmoor::model::host::{Host, Look};
 use unmoor::model::node::Node;
-use unmoor::rules::scene::Scene;
-use unmoor::rules::{clean, damage};
+use unmoor::rules::damage;
+use unmoor::rules::unclean::{self, Verdict};
+use unmoor::view::NodeView;
 
 /// All three rounds in one, as the parsers pass over sections that are not theirs.
 pub fn parse(output: &[u8]) -> Option<Host> {
@@ -38,10 +39,19 @@ pub fn judge(output: &[u8]) -> Option<bool> {
         boot_id: "boot".into(),
         ..Node::default()
     };
-    let (cluster, now, sight) = (Cluster::default(), host.now, Sight::Seen(Box::new(host)));
-    let scene = Scene::new(&cluster, &node, &sight, now);
-    damage::find(&scene);
-    let is_clean = clean::prove(&scene, None).is_ok();
+    let (cluster, now, look) = (Cluster::default(), host.now, Look::Seen(Box::new(host)));
+    let view = NodeView::new(&cluster, &node, &look, now);
+    damage::find(&view);
+    let is_clean = match unclean::judge(&view, None) {
+        Verdict::Unclean(findings) => {
+            assert!(
+                findings.iter().any(|finding| finding.is_blocker()),
+                "no blocker says why it is not clean"
+            );
+            false
+        }
+        Verdict::Clean(_) | Verdict::NeedsFreshEvidence => true,
+    };
     assert!(
         !(has_volume && is_clean),
         "a mounted volume was called clean"

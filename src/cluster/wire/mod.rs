@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 pub use node::{WireCsiNode, WireNamespace, WireNode};
-pub use pod::{HOLDS_ANNOTATION, WirePod, quantity};
+pub use pod::{COVERS_ANNOTATION, WirePod, quantity};
 pub use storage::{WireAttachment, WireClaim, WireDriver, WireVolume};
 pub use workload::{WireBudget, WireWorkload};
 

@@ -12,8 +12,8 @@ use crate::model::pod::{Owner, Placement, Pod, PodPhase, ROLE_LABEL};
 use crate::model::selector::Labels;
 use crate::model::volume::{PodVolume, VolumeKind};
 
-/// On a pod of ours: what it holds, separated by spaces.
-pub const HOLDS_ANNOTATION: &str = "unmoor/holds";
+/// On a pod of ours: what it covers, separated by spaces.
+pub const COVERS_ANNOTATION: &str = "unmoor/holds";
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -303,9 +303,9 @@ impl From<WirePod> for Pod {
                     .remove("kubernetes.io/config.hash")
                     .unwrap_or_default()
             }),
-            holds: metadata
+            covers: metadata
                 .annotations
-                .get(HOLDS_ANNOTATION)
+                .get(COVERS_ANNOTATION)
                 .iter()
                 .flat_map(|keys| keys.split_whitespace())
                 .map(String::from)

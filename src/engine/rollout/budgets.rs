@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::fate;
 use crate::model::cluster::Cluster;
 use crate::model::node::Node;
 use crate::model::pod::Pod;
@@ -42,10 +43,14 @@ impl<'a> Demand<'a> {
 
 fn evictions<'a>(cluster: &'a Cluster, nodes: &[String]) -> Evictions<'a> {
     let mut evictions = Evictions::new();
-    let pods = nodes
-        .iter()
-        .flat_map(|node| cluster.pods_on(node))
-        .filter(|pod| is_evicted(pod));
+    let is_evicted =
+        |node: &Node, pod: &Pod| pod.is_live() && fate::stays(cluster, node, pod).is_none();
+    let nodes = nodes.iter().filter_map(|name| cluster.nodes.get(name));
+    let pods = nodes.flat_map(|node| {
+        cluster
+            .pods_on(&node.name)
+            .filter(move |pod| is_evicted(node, pod))
+    });
     for budget in pods.flat_map(|pod| cluster.budgets_of(pod)) {
         evictions
             .entry((&budget.namespace, &budget.name))
@@ -53,10 +58,4 @@ fn evictions<'a>(cluster: &'a Cluster, nodes: &[String]) -> Evictions<'a> {
             .1 += 1;
     }
     evictions
-}
-
-fn is_evicted(pod: &Pod) -> bool {
-    let stays =
-        pod.static_uid.is_some() || (pod.is_owned_by("DaemonSet") && !pod.has_counted_volume());
-    pod.is_live() && pod.role().is_none() && !stays
 }

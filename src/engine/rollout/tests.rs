@@ -265,6 +265,10 @@ fn nodes_that_would_compete_for_a_budget_do_not_run_together() {
             ..Owner::default()
         })
     });
+    fleet
+        .cluster
+        .workloads
+        .insert("DaemonSet", "", Default::default());
     fleet.budget(1, 0);
     assert_eq!(fleet.next("b c", "a"), "c");
     assert_eq!(fleet.next("b", "a"), "wait");

@@ -10,11 +10,11 @@ use crate::model::rule::Rule;
 use crate::model::text::{quote, some_of};
 use crate::model::volume::VolumeKind;
 use crate::rules::mends::{self, repair_command};
-use crate::rules::scene::Scene;
-use crate::rules::volumes::{self, Volume};
+use crate::upstream::volumes::{self, Volume};
+use crate::view::NodeView;
 
-pub fn find(scene: &Scene) -> Vec<Damage> {
-    let (cluster, node) = (scene.cluster, scene.node);
+pub fn find(view: &NodeView) -> Vec<Damage> {
+    let (cluster, node) = (view.cluster, view.node);
     let stuck = cluster.attachments.of(&node.name).filter(|attachment| attachment.deleting).filter_map(|attachment| {
         let message = format!("detaching pv/{} fails: {}", attachment.volume, attachment.detach_error.as_ref()?);
         let finding = Finding::new(Rule::AttachmentStuck, message).about(ObjectRef::new(
@@ -25,12 +25,12 @@ pub fn find(scene: &Scene) -> Vec<Damage> {
         Some(finding.remedy("Mend the cause at the CSI controller. Do not remove the attachment or its finalizer."))
     });
     let mut missing: BTreeMap<&str, &Pod> = BTreeMap::new();
-    for pod in scene.pods().filter(|pod| pod.phase == PodPhase::Running) {
+    for pod in view.pods().filter(|pod| pod.phase == PodPhase::Running) {
         let inline = pod.volumes.iter().filter_map(|volume| match &volume.kind {
             VolumeKind::InlineCsi(driver) => Some(driver.as_str()),
             _ => None,
         });
-        let drivers = scene
+        let drivers = view
             .volumes_of(pod)
             .filter_map(|volume| volume.driver(cluster, node))
             .chain(inline);
@@ -55,7 +55,7 @@ pub fn find(scene: &Scene) -> Vec<Damage> {
 }
 
 /// Pods that are Terminating long past their grace period, each with its cause.
-pub fn stuck_pods(scene: &Scene, damage: &[Damage]) -> Vec<Damage> {
+pub fn stuck_pods(view: &NodeView, damage: &[Damage]) -> Vec<Damage> {
     let explain = |pod: &Pod| {
         let place = format!("-n {} {}", quote(&pod.namespace), quote(&pod.name));
         let in_its_directory = |damage: &&Damage| {
@@ -86,14 +86,14 @@ pub fn stuck_pods(scene: &Scene, damage: &[Damage]) -> Vec<Damage> {
                 cause.cure,
             );
         }
-        let (cause, remedy) = match &scene.inventory {
-            _ if !scene.node.ready => (
+        let (cause, remedy) = match &view.inventory {
+            _ if !view.node.ready => (
                 "the node is not Ready",
                 "Bring its kubelet back.".to_owned(),
             ),
-            Some(inventory) if mends::can_force_delete(scene, inventory, pod) => (
+            Some(inventory) if mends::can_force_delete(view, inventory, pod) => (
                 "no container or counted volume of it is left, as when a restarted kubelet finds its Secrets and ConfigMaps \"not registered\"",
-                format!("{} --force-delete-stuck-pods", repair_command(scene)),
+                format!("{} --force-delete-stuck-pods", repair_command(view)),
             ),
             Some(_) => (
                 "it still has a process or a volume on the host",
@@ -103,12 +103,12 @@ pub fn stuck_pods(scene: &Scene, damage: &[Damage]) -> Vec<Damage> {
             ),
             None => (
                 "the host was not seen",
-                format!("unmoor scan {}", quote(&scene.node.name)),
+                format!("unmoor scan {}", quote(&view.node.name)),
             ),
         };
         (cause.to_owned(), remedy, Cure::None)
     };
-    let stuck = scene.pods().filter(|pod| mends::is_overdue(scene, pod));
+    let stuck = view.pods().filter(|pod| mends::is_overdue(view, pod));
     stuck
         .map(|pod| {
             let (cause, remedy, cure) = explain(pod);
@@ -121,7 +121,7 @@ pub fn stuck_pods(scene: &Scene, damage: &[Damage]) -> Vec<Damage> {
         .collect()
 }
 
-/// Single-node disks that are attached to, or mounted on, one of `scenes` and some other node.
+/// Single-node disks that are attached to, or mounted on, one of `views` and some other node.
 pub fn on_two_nodes<'a>(
     cluster: &'a Cluster,
     mounted: impl Iterator<Item = (&'a str, &'a str)>,

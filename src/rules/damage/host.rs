@@ -2,23 +2,26 @@
 
 use super::{Cure, Damage};
 use crate::model::finding::Finding;
-use crate::model::host::{Device, HostPath};
+use crate::model::host::{Device, HostPath, LoopDevice};
 use crate::model::rule::{Rule, Severity};
 use crate::model::text::quote;
-use crate::rules::inventory::Inventory;
 use crate::rules::mends::{self, repair_command};
-use crate::rules::scene::Scene;
 use crate::upstream::paths::{Place, locate};
+use crate::view::NodeView;
+use crate::view::inventory::Inventory;
 
-pub fn find(scene: &Scene, inventory: &Inventory) -> Vec<Damage> {
+pub fn find(view: &NodeView, inventory: &Inventory) -> Vec<Damage> {
     let host = inventory.host;
-    let mut found: Vec<Finding> = leaked_loops(inventory).collect();
+    let loops = host.loops.iter().map(|device| loop_device(view, device));
+    let mut found: Vec<Finding> = loops
+        .filter(|finding| finding.rule == Rule::LeakedBlockDevice)
+        .collect();
     // A directory that was mounted while we looked shows the volume's own files.
     found.extend(
         host.occupied
             .iter()
             .filter(|_| host.steady)
-            .filter_map(|path| files_under(scene, inventory, path)),
+            .filter_map(|path| files_under(view, inventory, path)),
     );
     found.extend(host.unresponsive.iter().map(|path| {
         let object = inventory
@@ -40,7 +43,7 @@ pub fn find(scene: &Scene, inventory: &Inventory) -> Vec<Damage> {
             Rule::RestartPending,
             "this file has changed since the kubelet started, so its next restart is an undrained change",
         )
-        .about(scene.node.object())
+        .about(view.node.object())
         .at(path)
         .remedy("Restart the kubelet only through unmoor apply, or after unmoor drain.")
     }));
@@ -52,18 +55,18 @@ pub fn find(scene: &Scene, inventory: &Inventory) -> Vec<Damage> {
         );
         found.push(
             finding
-                .about(scene.node.object())
+                .about(view.node.object())
                 .remedy("Scan again when fewer pods are starting or stopping."),
         );
     }
-    let leftovers = mends::leftovers(scene, inventory).into_iter().map(|mend| {
+    let leftovers = mends::leftovers(view, inventory).into_iter().map(|mend| {
         let finding = Finding::new(
             Rule::OrphanedMount,
             "an empty volume directory is left over; nothing is mounted on it",
         )
         .graded(Severity::Note);
         Damage::new(
-            finding.at(mend.path()).remedy(repair_command(scene)),
+            finding.at(mend.path()).remedy(repair_command(view)),
             Cure::Mend,
         )
     });
@@ -96,49 +99,44 @@ pub fn idle_mappings<'a>(inventory: &'a Inventory) -> impl Iterator<Item = Findi
     })
 }
 
-pub fn leaked_loops<'a>(inventory: &'a Inventory) -> impl Iterator<Item = Finding> + 'a {
-    let has_pod = |path: &HostPath| {
-        locate(path.as_str())
-            .and_then(|at| at.place.pod())
-            .is_some_and(|uid| inventory.pods.contains_key(uid))
+/// It has leaked if its pod is gone, and is otherwise a raw block volume in use.
+pub fn loop_device(view: &NodeView, device: &LoopDevice) -> Finding {
+    let uid = locate(device.backing.as_str()).and_then(|at| at.place.pod());
+    let (rule, state) = if view.pods().any(|pod| Some(pod.host_uid()) == uid) {
+        (Rule::VolumeMounted, "is still backed by a pod's file")
+    } else {
+        (
+            Rule::LeakedBlockDevice,
+            "is backed by a kubelet file that no pod uses",
+        )
     };
-    inventory
-        .host
-        .loops
-        .iter()
-        .filter(move |device| !has_pod(&device.backing))
-        .map(|device| {
-            Finding::new(
-                Rule::LeakedBlockDevice,
-                format!(
-                    "/dev/{} is backed by a kubelet file that no pod uses",
-                    device.name
-                ),
-            )
-            .at(&device.backing)
-            .remedy(format!(
-                "If no process has it open, on the node: losetup -d /dev/{}",
-                device.name
-            ))
-        })
+    Finding::new(rule, format!("/dev/{} {state}", device.name))
+        .at(&device.backing)
+        .remedy(format!(
+            "If no process has it open, on the node: losetup -d /dev/{}",
+            device.name
+        ))
 }
 
-fn files_under(scene: &Scene, inventory: &Inventory, path: &HostPath) -> Option<Finding> {
+fn files_under(view: &NodeView, inventory: &Inventory, path: &HostPath) -> Option<Finding> {
     let at = locate(path.as_str())?;
-    let data = inventory.data.get(at.key);
-    let pod = at.place.pod().and_then(|uid| inventory.pods.get(uid));
+    let data = inventory.census.data.get(at.key);
+    let pod = at
+        .place
+        .pod()
+        .and_then(|uid| inventory.census.pods.get(uid));
     let harmless = match at.place {
         Place::Pod { .. } => data.is_some_and(|data| data.volume_lifecycle_mode == "Ephemeral"),
         // A driver that stages without mounting keeps its own notes there while the volume is in use.
         _ => data.is_some_and(|data| {
-            inventory.data.iter().any(|(key, other)| {
+            inventory.census.data.iter().any(|(key, other)| {
                 key.contains("/volumes/") && other.volume_handle == data.volume_handle
             })
         }),
     };
     let remedy = format!(
         "They may be the only copy. Move them somewhere safe. On {}: ls -la {}",
-        scene.node.name,
+        view.node.name,
         path.pasteable()
     );
     let finding = Finding::new(

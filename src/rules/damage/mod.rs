@@ -5,11 +5,11 @@ mod host;
 mod mounts;
 
 pub use api::on_two_nodes;
-pub use host::{idle_mappings, leaked_loops};
+pub use host::{idle_mappings, loop_device};
 pub use mounts::{busy, strays};
 
-use super::scene::Scene;
 use crate::model::finding::Finding;
+use crate::view::NodeView;
 
 /// What ends a piece of damage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,19 +39,19 @@ impl From<Finding> for Damage {
     }
 }
 
-pub fn find(scene: &Scene) -> Vec<Damage> {
+pub fn find(view: &NodeView) -> Vec<Damage> {
     let mut found: Vec<Damage> = Vec::new();
-    if let Some(inventory) = &scene.inventory {
-        found.extend(mounts::find(scene, inventory));
-        found.extend(host::find(scene, inventory));
-    } else if scene.blindness.is_some() {
-        found.push(scene.unreachable().into());
+    if let Some(inventory) = &view.inventory {
+        found.extend(mounts::find(view, inventory));
+        found.extend(host::find(view, inventory));
+    } else if view.look_error.is_some() {
+        found.push(view.unreachable().into());
     }
-    found.extend(api::find(scene));
-    let stuck = api::stuck_pods(scene, &found);
+    found.extend(api::find(view));
+    let stuck = api::stuck_pods(view, &found);
     found.extend(stuck);
     for damage in &mut found {
-        damage.finding.node = Some(scene.node.name.clone());
+        damage.finding.node = Some(view.node.name.clone());
     }
     found
 }

@@ -3,21 +3,22 @@
 use std::collections::HashSet;
 
 use super::{Cure, Damage};
+use crate::fate;
 use crate::model::finding::Finding;
 use crate::model::rule::{Rule, Severity};
 use crate::model::text::some_of;
-use crate::rules::holders::{Holder, leaves};
-use crate::rules::inventory::{Inventory, Stale, VolumeMount};
 use crate::rules::mends::{self, repair_command};
-use crate::rules::scene::Scene;
 use crate::upstream::paths::{Place, is_api_uid};
 use crate::upstream::releases::{force_detaches_healthy_nodes, ignores_aliased_root};
+use crate::view::NodeView;
+use crate::view::inventory::Holder;
+use crate::view::inventory::{Inventory, Stale, VolumeMount};
 
-pub fn find<'a>(scene: &Scene<'a>, inventory: &Inventory<'a>) -> Vec<Damage> {
+pub fn find<'a>(view: &NodeView<'a>, inventory: &Inventory<'a>) -> Vec<Damage> {
     let mut found: Vec<Damage> = Vec::new();
     let (mut detached_seen, mut at_risk_seen) = (HashSet::new(), HashSet::new());
     for mount in &inventory.mounts {
-        found.extend(stale(scene, inventory, mount));
+        found.extend(stale(view, inventory, mount));
         found.extend(
             [
                 busy(inventory, mount),
@@ -29,17 +30,17 @@ pub fn find<'a>(scene: &Scene<'a>, inventory: &Inventory<'a>) -> Vec<Damage> {
             .map(Damage::from),
         );
         if let Some(volume) = mount.volume {
-            found.extend(detached(scene, mount).filter(|_| detached_seen.insert(volume.name)));
+            found.extend(detached(view, mount).filter(|_| detached_seen.insert(volume.name)));
             found.extend(
-                force_detach_risk(scene, mount)
+                force_detach_risk(view, mount)
                     .filter(|_| at_risk_seen.insert(volume.name))
                     .map(Damage::from),
             );
         }
     }
-    found.extend(strays(inventory).into_iter().map(|mut damage| {
+    found.extend(strays(view, inventory).into_iter().map(|mut damage| {
         // A storage backend may mount disks for itself. They end with its pod, and `verify` insists on that.
-        let owner = scene
+        let owner = view
             .pods()
             .find(|pod| damage.finding.object == Some(pod.object()));
         if damage.cure == Cure::Eviction
@@ -53,12 +54,12 @@ pub fn find<'a>(scene: &Scene<'a>, inventory: &Inventory<'a>) -> Vec<Damage> {
         inventory
             .mounts
             .iter()
-            .find_map(|mount| aliased(scene, mount))
+            .find_map(|mount| aliased(view, mount))
             .map(Damage::from),
     );
-    found.extend(mends::unreadable(scene, inventory).into_iter().map(|unreadable| {
+    found.extend(mends::unreadable(view, inventory).into_iter().map(|unreadable| {
         let (cure, remedy) = match unreadable.restore {
-            Some(_) => (Cure::Mend, repair_command(scene)),
+            Some(_) => (Cure::Mend, repair_command(view)),
             None => (
                 Cure::None,
                 "Its PersistentVolume is gone too. Write the file by hand, after one of another pod.".into(),
@@ -79,7 +80,7 @@ pub fn find<'a>(scene: &Scene<'a>, inventory: &Inventory<'a>) -> Vec<Damage> {
     found
 }
 
-fn stale(scene: &Scene, inventory: &Inventory, mount: &VolumeMount) -> Option<Damage> {
+fn stale(view: &NodeView, inventory: &Inventory, mount: &VolumeMount) -> Option<Damage> {
     let label = mount.label();
     let (rule, message) = match mount.stale? {
         Stale::Legacy => (
@@ -102,7 +103,7 @@ fn stale(scene: &Scene, inventory: &Inventory, mount: &VolumeMount) -> Option<Da
     // A container that the API has forgotten cannot be evicted.
     let evictable = !mount.in_use || mount.stale != Some(Stale::Orphaned);
     let (cure, remedy) = if evictable && mends::can_unmount(inventory, mount) {
-        (Cure::Mend, repair_command(scene))
+        (Cure::Mend, repair_command(view))
     } else {
         (
             Cure::None,
@@ -195,16 +196,16 @@ fn unmirrored(mount: &VolumeMount) -> Option<Finding> {
     ))
 }
 
-fn detached(scene: &Scene, mount: &VolumeMount) -> Option<Damage> {
+fn detached(view: &NodeView, mount: &VolumeMount) -> Option<Damage> {
     // Only CSI volumes have attachments, and a volume that changed sides may have lost its own.
     let volume = mount
         .volume
-        .filter(|volume| volume.persistent.is_some() && volume.attaches(scene.cluster))?;
+        .filter(|volume| volume.persistent.is_some() && volume.attaches(view.cluster))?;
     let driver = volume
-        .driver(scene.cluster, scene.node)
+        .driver(view.cluster, view.node)
         .filter(|_| mount.at.place.plugin() == Some("csi"))?;
-    if volume.has_attachment(scene.cluster, scene.node)
-        || scene.cluster.unattached_drivers.contains(driver)
+    if volume.has_attachment(view.cluster, view.node)
+        || view.cluster.unattached_drivers.contains(driver)
     {
         return None;
     }
@@ -217,21 +218,19 @@ fn detached(scene: &Scene, mount: &VolumeMount) -> Option<Damage> {
         .at(mount.path());
     let remedy = format!(
         "End whatever holds the mount, run {}, and check the file system before it is used again.",
-        repair_command(scene)
+        repair_command(view)
     );
     Some(Damage::new(finding.remedy(remedy), Cure::Eviction))
 }
 
-fn force_detach_risk(scene: &Scene, mount: &VolumeMount) -> Option<Finding> {
+fn force_detach_risk(view: &NodeView, mount: &VolumeMount) -> Option<Finding> {
     let will_stick = !mount.holders.is_empty()
         || mount.stale.is_some()
-        || mount.pod.is_some_and(|pod| mends::is_overdue(scene, pod));
+        || mount.pod.is_some_and(|pod| mends::is_overdue(view, pod));
     mount.volume.filter(|volume| {
-        will_stick
-            && volume.attaches(scene.cluster)
-            && volume.is_attached(scene.cluster, scene.node)
+        will_stick && volume.attaches(view.cluster) && volume.is_attached(view.cluster, view.node)
     })?;
-    let when = if force_detaches_healthy_nodes(scene.cluster.server) || !scene.node.ready {
+    let when = if force_detaches_healthy_nodes(view.cluster.server) || !view.node.ready {
         ""
     } else {
         " if the node turns NotReady"
@@ -247,7 +246,7 @@ fn force_detach_risk(scene: &Scene, mount: &VolumeMount) -> Option<Finding> {
 }
 
 /// One finding for each namespace and file system.
-pub fn strays(inventory: &Inventory) -> Vec<Damage> {
+pub fn strays(view: &NodeView, inventory: &Inventory) -> Vec<Damage> {
     let mut seen = HashSet::new();
     let distinct = inventory.strays.iter().filter(|stray| {
         seen.insert((
@@ -259,29 +258,32 @@ pub fn strays(inventory: &Inventory) -> Vec<Damage> {
         .map(|stray| {
             let (pid, point) = (stray.table.pid, &stray.mount.point);
             let (who, pod) = (inventory.describe_process(pid), pid.and_then(|pid| inventory.pod_of_process(pid)));
-            let finding = if stray.copy {
+            let leaves = pod.is_some_and(|pod| fate::leaves_for_good(view.cluster, view.node, pod));
+let finding = if stray.copy {
                 Finding::new(
                     Rule::MountInOtherNamespace,
                     format!("{who} has private copies of the kubelet's volume mounts, which unmounts do not reach"),
                 ).graded(Severity::Warning)
                 .remedy("Give its hostPath mount mountPropagation: HostToContainer, or narrow the path.")
             } else {
-                let remedy = pid.map_or("Unmount the file that keeps the namespace.".into(), |pid| {
-                    format!("Stop that process. On the node: ps -fp {pid}")
-                });
+                let remedy = match (pod, pid) {
+    (Some(pod), _) if !leaves => format!("A drain leaves {}, or lets it back. Stop its workload on this node until the node is done.", pod.object()),
+    (_, Some(pid)) => format!("Stop that process. On the node: ps -fp {pid}"),
+    (_, None) => "Unmount the file that keeps the namespace.".into(),
+};
                 Finding::new(
                     Rule::MountInOtherNamespace,
                     format!("{who} has a volume ({}) that the kubelet does not account for", stray.mount.file_system),
                 )
                 .remedy(remedy)
             };
-            let cure = if pod.is_some_and(leaves) { Cure::Eviction } else { Cure::None };
+            let cure = if leaves { Cure::Eviction } else { Cure::None };
             Damage::new(finding.about(pod.map(|pod| pod.object())).at(point), cure)
         })
         .collect()
 }
 
-fn aliased(scene: &Scene, mount: &VolumeMount) -> Option<Finding> {
+fn aliased(view: &NodeView, mount: &VolumeMount) -> Option<Finding> {
     let staged = matches!(
         mount.at.place,
         Place::LegacyStaging { .. } | Place::Staging { .. } | Place::Global { .. }
@@ -291,7 +293,7 @@ fn aliased(scene: &Scene, mount: &VolumeMount) -> Option<Finding> {
         .twins
         .iter()
         .find(|twin| staged && !twin.as_str().contains(mount.path().as_str()))?;
-    let version = scene
+    let version = view
         .node
         .version()
         .filter(|&version| !ignores_aliased_root(version))?;
@@ -299,7 +301,7 @@ fn aliased(scene: &Scene, mount: &VolumeMount) -> Option<Finding> {
         "the kubelet's root is mounted twice, so kubelet {version} takes every staging mount for busy and unstages nothing"
     );
     let finding = Finding::new(Rule::AliasedKubeletRoot, message)
-        .about(scene.node.object())
+        .about(view.node.object())
         .at(twin);
     Some(finding.remedy(
         "Replace the bind mount of the root with a symlink or --root-dir, or stop the two from sharing mounts.",

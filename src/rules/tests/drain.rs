@@ -143,7 +143,7 @@ fn what_would_stop_a_drain_is_found_first() {
             &["blocker unsupported-node"],
         ),
     ];
-    run_cases(cases, |scene| inspect::for_drain(scene, &Spec::default()));
+    run_cases(cases, |view| inspect::for_drain(view, &Spec::default()));
 }
 
 #[test]
@@ -155,8 +155,8 @@ fn providers_go_last_and_plain_daemon_sets_stay() {
         selector: "app=web".parse().unwrap(),
         ..StorageProvider::default()
     });
-    let order = world.judge(|scene| {
-        pods::to_evict(scene, &spec.drain, None)
+    let order = world.judge(|view| {
+        view.to_evict(&spec.drain)
             .iter()
             .map(|(tier, pod)| (*tier, pod.labels["app"].clone()))
             .collect::<Vec<_>>()
@@ -165,7 +165,7 @@ fn providers_go_last_and_plain_daemon_sets_stay() {
         order,
         [
             (Tier::Ordinary, "db".into()),
-            (Tier::Daemon, "agent".into()),
+            (Tier::DaemonSet, "agent".into()),
             (Tier::Provider, "web".into())
         ]
     );
@@ -175,9 +175,7 @@ fn providers_go_last_and_plain_daemon_sets_stay() {
 fn a_pod_that_its_controller_pins_to_the_node_goes_after_the_fence() {
     let mut world = World::new("v1.24.3");
     world.run("ReplicaSet", "web", None);
-    let tiers = |world: &World| {
-        world.judge(|scene| pods::to_evict(scene, &Spec::default().drain, None)[0].0)
-    };
+    let tiers = |world: &World| world.judge(|view| view.to_evict(&Spec::default().drain)[0].0);
     assert_eq!(tiers(&world), Tier::Ordinary);
     let mut set = world
         .cluster
@@ -186,7 +184,7 @@ fn a_pod_that_its_controller_pins_to_the_node_goes_after_the_fence() {
         .unwrap();
     set.template.node_name = Some(NODE.into());
     world.cluster.workloads.insert("ReplicaSet", "uid-web", set);
-    assert_eq!(tiers(&world), Tier::Tolerant);
+    assert_eq!(tiers(&world), Tier::PastCordon);
 }
 
 #[test]
@@ -201,8 +199,8 @@ fn a_fence_term_spares_a_plugin_that_its_selector_would_catch() {
         .cluster
         .workloads
         .insert("DaemonSet", "uid-plugin", plugin.clone());
-    let selectors: Vec<Selector> = world.judge(|scene| {
-        fence::terms(scene)
+    let selectors: Vec<Selector> = world.judge(|view| {
+        fence::terms(view.cluster, view.node)
             .into_iter()
             .map(|term| term.selector)
             .collect()

@@ -4,7 +4,7 @@ use super::*;
 
 fn due_unmounts(world: &World) -> Vec<String> {
     let mends = world
-        .judge(|scene| mends::unmounts(scene.inventory.as_ref().unwrap(), |mount| !mount.in_use));
+        .judge(|view| mends::unmounts(view.inventory.as_ref().unwrap(), |mount| !mount.in_use));
     mends
         .iter()
         .filter(|mend| matches!(mend, Mend::Unmount(_)))
@@ -36,11 +36,11 @@ fn nothing_in_use_is_unmounted_and_pod_paths_go_first() {
 fn a_pod_is_force_deleted_only_when_nothing_of_it_is_left() {
     let (mut world, db) = busy_node();
     let can = |world: &World| {
-        world.judge(|scene| {
+        world.judge(|view| {
             mends::can_force_delete(
-                scene,
-                scene.inventory.as_ref().unwrap(),
-                scene.cluster.pods.get(NODE, &db).unwrap(),
+                view,
+                view.inventory.as_ref().unwrap(),
+                view.cluster.pods.get(NODE, &db).unwrap(),
             )
         })
     };
@@ -71,7 +71,7 @@ fn a_migrated_volume_is_known_by_its_attachment_once_its_pod_is_gone() {
             ..Default::default()
         },
     );
-    assert!(world.judge(|scene| scene.mounts()[0].is_volume("db")));
+    assert!(world.judge(|view| view.mounts()[0].is_volume("db")));
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn a_directory_with_a_file_open_in_another_namespace_is_not_removed() {
         .directories
         .push(HostPath::from(legacy_path("db").as_str()).parent());
     let leftovers = |world: &World| {
-        world.judge(|scene| mends::leftovers(scene, scene.inventory.as_ref().unwrap()).len())
+        world.judge(|view| mends::leftovers(view, view.inventory.as_ref().unwrap()).len())
     };
     assert_eq!(leftovers(&world), 1);
     hold_open(

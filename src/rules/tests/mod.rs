@@ -5,17 +5,20 @@ mod mending;
 mod promise;
 mod scan;
 
-use super::mends::{self, Mend};
-use super::pods::{self, Tier};
-use super::{clean, damage, fence, inspect, target};
-use crate::model::host::{HostPath, LoopDevice, Mount, OpenPath, Sight};
+use super::mends;
+use crate::model::mend::Mend;
+
+use super::{damage, inspect, unclean};
+use crate::fate::Tier;
+use crate::model::host::{HostPath, Look, LoopDevice, Mount, OpenPath};
 use crate::model::record::{Change, Disks, Record};
 use crate::model::selector::Selector;
 use crate::model::volume::{PodVolume, Source, VolumeKind};
 use crate::model::workload::Budget;
 use crate::plan::{Spec, StorageProvider};
-use crate::rules::scene::Scene;
+use crate::safety::{Moment, confirm, fence};
 use crate::testing::*;
+use crate::view::NodeView;
 
 type Case = (&'static str, fn(&mut World, &str), &'static [&'static str]);
 
@@ -69,7 +72,7 @@ fn toggle_under_rbd(world: &mut World, db: &str) {
     );
 }
 
-fn run_cases(cases: &[Case], judge: impl Fn(&Scene) -> Vec<crate::model::finding::Finding>) {
+fn run_cases(cases: &[Case], judge: impl Fn(&NodeView) -> Vec<crate::model::finding::Finding>) {
     for (name, change, expected) in cases {
         let (mut world, db) = busy_node();
         change(&mut world, &db);

@@ -61,7 +61,7 @@ const REMAINS: [fn(&mut World); 13] = [
     |world| world.host.steady = false,
 ];
 
-fn is_clean(world: &World, sight: &Sight) -> bool {
+fn is_clean(world: &World, look: &Look) -> bool {
     let record = Record {
         disks: Some(Disks {
             boot_id: "boot".into(),
@@ -69,11 +69,19 @@ fn is_clean(world: &World, sight: &Sight) -> bool {
         }),
         ..Record::new("uid-n1", world.now)
     };
-    clean::prove(
-        &Scene::new(&world.cluster, &world.cluster.nodes[NODE], sight, world.now),
-        Some(&record),
+    let mut node = world.cluster.nodes[NODE].clone();
+    node.annotations.insert(ANNOTATION.into(), record.to_json());
+    let moment = Moment {
+        look_ended: world.now,
+        api_read: world.now,
+    };
+    matches!(
+        unclean::judge(
+            &NodeView::new(&world.cluster, &node, look, world.now),
+            Some(moment)
+        ),
+        unclean::Verdict::Clean(_)
     )
-    .is_ok()
 }
 
 fn fenced_node() -> World {
@@ -82,7 +90,12 @@ fn fenced_node() -> World {
         true,
         [(fence::TOPOLOGY_LABEL.into(), "uid-n1".into())].into(),
     );
-    let holds = world.judge(|scene| fence::terms(scene).iter().map(fence::Term::key).collect());
+    let covers = world.judge(|view| {
+        fence::terms(view.cluster, view.node)
+            .iter()
+            .map(crate::model::own_pod::Term::key)
+            .collect()
+    });
     let owner = Some(crate::model::pod::Owner {
         kind: "Node".into(),
         ..Default::default()
@@ -91,7 +104,7 @@ fn fenced_node() -> World {
     world.cluster.put_pod(crate::model::pod::Pod {
         uid: "fence".into(),
         node: NODE.into(),
-        holds,
+        covers,
         owner,
         labels,
         ..Default::default()
@@ -101,11 +114,11 @@ fn fenced_node() -> World {
 
 #[test]
 fn clean_needs_the_fence_the_cordon_and_the_host() {
-    let seen = |world: &World| is_clean(world, &Sight::Seen(Box::new(world.host.clone())));
+    let seen = |world: &World| is_clean(world, &Look::Seen(Box::new(world.host.clone())));
     assert!(seen(&fenced_node()));
     assert!(
-        !is_clean(&fenced_node(), &Sight::Skipped)
-            && !is_clean(&fenced_node(), &Sight::Failed(String::new()))
+        !is_clean(&fenced_node(), &Look::Skipped)
+            && !is_clean(&fenced_node(), &Look::Failed(String::new()))
     );
     let lapses: [fn(&mut World); 5] = [
         |world| world.node().cordoned = false,
@@ -139,7 +152,7 @@ proptest! {
             |world| world.host.kubelet = None,
         ];
         losses.iter().zip(forget).filter(|(_, lost)| *lost).for_each(|(lose, _)| lose(&mut world));
-        prop_assert!(!is_clean(&world, &Sight::Seen(Box::new(world.host.clone()))));
+        prop_assert!(!is_clean(&world, &Look::Seen(Box::new(world.host.clone()))));
     }
 }
 
@@ -165,7 +178,7 @@ fn only_a_new_kubelets_own_heartbeat_confirms() {
         (world.node().heartbeat, world.host.now) = (at(heartbeat), at(now).unwrap());
         assert_eq!(
             world
-                .judge(|scene| target::restart_gap(scene, &change, None))
+                .judge(|view| confirm::restart_gap(view.node, view.host(), &change, None))
                 .is_none(),
             confirmed,
             "{pid} {started} {heartbeat} {now}"
@@ -211,7 +224,7 @@ fn a_new_version_vouches_for_a_heartbeat_from_the_kubelets_first_second() {
         let kubelet = world.host.kubelet.as_mut().unwrap();
         (kubelet.pid, kubelet.started) = (3, world.now + jiff::SignedDuration::from_millis(100));
         world.host.now = kubelet.started + jiff::SignedDuration::from_secs(age);
-        let gap = world.judge(|scene| target::restart_gap(scene, &change, None));
+        let gap = world.judge(|view| confirm::restart_gap(view.node, view.host(), &change, None));
         assert_eq!(gap.is_none(), confirmed, "{reported} {step} {age}");
     }
 }

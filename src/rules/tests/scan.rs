@@ -2,8 +2,8 @@
 
 use super::*;
 
-fn scan(scene: &Scene) -> Vec<crate::model::finding::Finding> {
-    damage::find(scene)
+fn scan(view: &NodeView) -> Vec<crate::model::finding::Finding> {
+    damage::find(view)
         .into_iter()
         .map(|damage| damage.finding)
         .collect()

@@ -1,21 +1,18 @@
 //! Matches a host's mounts with the pods and volumes of the API.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
-use super::holders::{self, Holder, Stray};
-use super::volumes::{self, Volume};
 use crate::model::cluster::Cluster;
 use crate::model::finding::ObjectRef;
-use crate::model::host::{Device, Host, HostPath, Mount, VolumeData};
+use crate::model::host::{Device, Host, HostPath, Mount};
 use crate::model::node::Node;
 use crate::model::pod::Pod;
 use crate::model::text::digest;
-use crate::model::volume::VolumeKind;
+use crate::safety::{Census, Stray};
 use crate::upstream::migration;
-use crate::upstream::paths::{
-    Located, Place, attachment_name, is_api_uid, is_directory_of, locate,
-};
+use crate::upstream::paths::{Located, Place, attachment_name, is_api_uid, is_directory_of};
 use crate::upstream::releases::stages_by_handle;
+use crate::upstream::volumes::{self, Volume};
 
 /// Why the kubelet may never unmount something.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +22,21 @@ pub enum Stale {
     /// Mounted on the other side of a CSI migration toggle.
     PreMigration,
     Orphaned,
+}
+
+/// Something that would make an unmount fail, or keep the file system alive after it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Holder {
+    Process {
+        pid: u32,
+        path: HostPath,
+    },
+    /// Another mount of the same data; in another namespace if `pid` is set.
+    Mount {
+        pid: Option<u32>,
+        point: HostPath,
+    },
+    Loop(String),
 }
 
 /// One counted path in the kubelet's table, however many mounts and aliases it has.
@@ -70,117 +82,74 @@ impl VolumeMount<'_> {
 
 pub struct Inventory<'a> {
     pub host: &'a Host,
+    pub census: Census<'a>,
     pub mounts: Vec<VolumeMount<'a>>,
-    /// Volumes that only another mount namespace still has.
+    /// The census's, and those of containers that the API has dropped.
     pub strays: Vec<Stray<'a>>,
     /// File systems that the host has mounted for itself.
     pub host_devices: HashSet<Device>,
-    /// Pod volumes, by [`Located::key`], that look counted and are not: inline CSI, and subPaths of ConfigMaps.
-    pub uncounted: BTreeSet<&'a str>,
-    /// The node's pods, by the UID that the host knows them by.
-    pub pods: HashMap<&'a str, &'a Pod>,
-    /// The UIDs of pods that have a process.
-    pub running: HashSet<&'a str>,
-    /// Readable `vol_data.json` files, by [`Located::key`].
-    pub data: HashMap<&'a str, &'a VolumeData>,
 }
 
 impl<'a> Inventory<'a> {
-    pub fn take(cluster: &'a Cluster, node: &'a Node, host: &'a Host) -> Self {
+    /// Fails if `host` is not the node's. Holders are found afterwards.
+    pub(super) fn take(
+        cluster: &'a Cluster,
+        node: &'a Node,
+        host: &'a Host,
+    ) -> Result<Self, String> {
+        let census = Census::take(cluster, node, host)?;
         let mut inventory = Self {
             host,
             mounts: Vec::new(),
-            strays: Vec::new(),
+            strays: census.strays().to_vec(),
             host_devices: HashSet::new(),
-            uncounted: BTreeSet::new(),
-            pods: cluster
-                .pods_on(&node.name)
-                .map(|pod| (pod.host_uid(), pod))
-                .collect(),
-            running: host
-                .processes
-                .values()
-                .filter_map(|process| process.pod.as_deref())
-                .collect(),
-            data: host
-                .volume_data
-                .iter()
-                .filter_map(|(path, data)| Some((locate(path.as_str())?.key, data)))
-                .collect(),
+            census,
         };
         inventory.list_mounts(cluster);
         inventory.name_shared_mounts(cluster, node);
         inventory.judge_use(cluster, node);
-        holders::find(cluster, &mut inventory);
-        inventory
+        Ok(inventory)
     }
 
-    /// Pods that still have a process although the API has dropped them.
-    pub fn forgotten_pods(&self) -> BTreeSet<&'a str> {
-        self.running
-            .iter()
-            .copied()
-            .filter(|uid| is_api_uid(uid) && !self.pods.contains_key(uid))
-            .collect()
+    pub fn pod_of_process(&self, pid: u32) -> Option<&'a Pod> {
+        self.census.pods.get(self.host.pod_of(pid)?).copied()
     }
 
-    /// A volume counts unless there is evidence that it does not.
-    pub fn counts(&mut self, cluster: &Cluster, at: &Located<'a>) -> bool {
-        let (uid, name, is_sub_path) = match at.place {
-            Place::Pod {
-                uid,
-                plugin: "csi",
-                name,
-            } => (uid, name, false),
-            Place::SubPath { uid, name } => (uid, name, true),
-            other => return !other.is_uncounted(),
+    /// "process 812 (rsync) of pod/backup/agent".
+    pub fn describe_process(&self, pid: Option<u32>) -> String {
+        let Some(pid) = pid else {
+            return "a mount namespace with no process".into();
         };
-        let exempt = match self.pods.get(uid) {
-            Some(pod) if volumes::of_pod(cluster, pod).any(|volume| volume.name == name) => false,
-            Some(pod) => pod
-                .volumes
-                .iter()
-                .filter(|volume| volume.name == name)
-                .any(|volume| {
-                    matches!(volume.kind, VolumeKind::InlineCsi(_))
-                        || (is_sub_path && !volume.is_counted())
-                }),
-            None => {
-                let inline = self
-                    .data
-                    .get(format!("{uid}/volumes/kubernetes.io~csi/{name}").as_str());
-                inline.is_some_and(|data| data.volume_lifecycle_mode == "Ephemeral")
-                    || (is_sub_path && self.has_plain_directory(uid, name))
-            }
-        };
-        if exempt {
-            self.uncounted.insert(at.key);
-        }
-        !exempt
-    }
-
-    fn has_plain_directory(&self, pod: &str, volume: &str) -> bool {
-        let places = self
+        let name = self
             .host
-            .directories
-            .iter()
-            .filter(|path| path.as_str().ends_with(volume))
-            .filter_map(|path| locate(path.as_str()));
-        let mut own = places
-            .map(|at| at.place)
-            .filter(|place| matches!(place, Place::Pod { uid, name, .. } if *uid == pod && *name == volume))
-            .peekable();
-        own.peek().is_some() && own.all(Place::is_uncounted)
+            .processes
+            .get(&pid)
+            .map_or("?", |process| process.name.as_str());
+        let owner = match (self.pod_of_process(pid), self.host.pod_of(pid)) {
+            (Some(pod), _) => format!(" of {}", pod.object()),
+            (None, Some(uid)) => format!(" of pod {uid}, which the API does not know"),
+            (None, None) => String::new(),
+        };
+        format!("process {pid} ({name}){owner}")
+    }
+
+    pub fn describe(&self, holder: &Holder) -> String {
+        match holder {
+            Holder::Process { pid, path } => {
+                format!("{} has {path} open", self.describe_process(Some(*pid)))
+            }
+            Holder::Mount { pid: None, point } => format!("it is also mounted at {point}"),
+            Holder::Mount { pid, point } => {
+                format!("{} has it mounted at {point}", self.describe_process(*pid))
+            }
+            Holder::Loop(name) => format!("/dev/{name} is backed by a file in it"),
+        }
     }
 
     fn list_mounts(&mut self, cluster: &'a Cluster) {
         let host = self.host;
         let mut position: HashMap<(&str, Device), usize> = HashMap::new();
-        for mount in &host.table.mounts {
-            let Some(at) = locate(mount.point.as_str()).filter(|at| self.counts(cluster, at))
-            else {
-                continue;
-            };
+        for &(mount, at) in self.census.mounted() {
             if let Some(&known) = position.get(&(at.suffix, mount.device)) {
                 let known = &mut self.mounts[known];
                 if known.mount.point == mount.point {
@@ -196,7 +165,10 @@ impl<'a> Inventory<'a> {
                 continue;
             }
             position.insert((at.suffix, mount.device), self.mounts.len());
-            let pod = at.place.pod().and_then(|uid| self.pods.get(uid).copied());
+            let pod = at
+                .place
+                .pod()
+                .and_then(|uid| self.census.pods.get(uid).copied());
             let volume = match at.place {
                 Place::Pod { name, .. }
                 | Place::SubPath { name, .. }
@@ -230,6 +202,7 @@ impl<'a> Inventory<'a> {
     /// Staging and global paths hold no volume name, so it is found by handle, by disk name or by device.
     fn name_shared_mounts(&mut self, cluster: &'a Cluster, node: &Node) {
         let wanted: Vec<Volume> = self
+            .census
             .pods
             .values()
             .flat_map(|pod| volumes::of_pod(cluster, pod))
@@ -247,7 +220,8 @@ impl<'a> Inventory<'a> {
             by_device.insert(mount.mount.device, volume);
             // A migrated volume's handle is known only from this file.
             by_digest.extend(
-                self.data
+                self.census
+                    .data
                     .get(mount.at.key)
                     .map(|data| (digest(&data.volume_handle), volume)),
             );
@@ -269,7 +243,7 @@ impl<'a> Inventory<'a> {
                     driver,
                     handle_digest,
                 } => by_digest.get(handle_digest).copied().or_else(|| {
-                    let Some(data) = self.data.get(mount.at.key) else {
+                    let Some(data) = self.census.data.get(mount.at.key) else {
                         return same_device;
                     };
                     // The attachment leads to a migrated volume too, whose handle is not in its PersistentVolume.
@@ -305,9 +279,9 @@ impl<'a> Inventory<'a> {
         let (mut names, mut devices) =
             (HashMap::<&str, bool>::new(), HashMap::<Device, bool>::new());
         let is_active = |uid: &str, pod: Option<&Pod>| {
-            self.running.contains(uid) || pod.is_some_and(Pod::is_live)
+            self.census.running.contains(uid) || pod.is_some_and(Pod::is_live)
         };
-        for (uid, pod) in &self.pods {
+        for (uid, pod) in &self.census.pods {
             for volume in volumes::of_pod(cluster, pod) {
                 *names.entry(volume.name).or_default() |= is_active(uid, Some(pod));
             }

@@ -1,10 +1,12 @@
 //! Pods that other pods' volumes depend on, and the order in which they can go.
 
-use super::scene::Scene;
+use crate::model::cluster::Cluster;
+use crate::model::node::Node;
 use crate::model::pod::Pod;
 use crate::model::volume::VolumeKind;
 use crate::plan::Drain;
 use crate::upstream::backends::BACKENDS;
+use crate::upstream::volumes;
 
 pub struct Provider<'a> {
     /// Endings of the driver names and in-tree fields that it serves; empty if they are not known.
@@ -64,16 +66,13 @@ pub fn of<'a>(pod: &'a Pod, drain: &'a Drain) -> Option<Provider<'a>> {
 
 impl Provider<'_> {
     /// Whether a volume of `pod` is known to depend on it.
-    pub fn serves<'a>(&self, scene: &Scene<'a>, pod: &'a Pod) -> bool {
+    pub fn serves(&self, cluster: &Cluster, node: &Node, pod: &Pod) -> bool {
         let inline = pod.volumes.iter().filter_map(|volume| match &volume.kind {
             VolumeKind::InlineCsi(driver) => Some(driver.as_str()),
             _ => None,
         });
-        let counted = scene.volumes_of(pod).map(|volume| {
-            volume
-                .driver(scene.cluster, scene.node)
-                .unwrap_or(&volume.source.field)
-        });
+        let counted = volumes::of_pod(cluster, pod)
+            .map(|volume| volume.driver(cluster, node).unwrap_or(&volume.source.field));
         counted
             .chain(inline)
             .any(|driver| self.drivers.iter().any(|own| driver.ends_with(own)))
@@ -81,10 +80,18 @@ impl Provider<'_> {
 }
 
 /// Those of `providers` that none of them, itself included, depends on.
-pub fn unneeded<'a>(scene: &Scene<'a>, drain: &Drain, providers: &[&'a Pod]) -> Vec<&'a Pod> {
+pub fn unneeded<'a>(
+    cluster: &Cluster,
+    node: &Node,
+    drain: &Drain,
+    providers: &[&'a Pod],
+) -> Vec<&'a Pod> {
     let is_needed = |pod: &Pod| {
-        of(pod, drain)
-            .is_some_and(|provider| providers.iter().any(|user| provider.serves(scene, user)))
+        of(pod, drain).is_some_and(|provider| {
+            providers
+                .iter()
+                .any(|user| provider.serves(cluster, node, user))
+        })
     };
     providers
         .iter()
@@ -94,9 +101,14 @@ pub fn unneeded<'a>(scene: &Scene<'a>, drain: &Drain, providers: &[&'a Pod]) -> 
 }
 
 /// The providers that no order of eviction can remove safely.
-pub fn in_cycle<'a>(scene: &Scene<'a>, drain: &Drain, mut providers: Vec<&'a Pod>) -> Vec<&'a Pod> {
+pub fn in_cycle<'a>(
+    cluster: &Cluster,
+    node: &Node,
+    drain: &Drain,
+    mut providers: Vec<&'a Pod>,
+) -> Vec<&'a Pod> {
     loop {
-        let free = unneeded(scene, drain, &providers);
+        let free = unneeded(cluster, node, drain, &providers);
         if free.is_empty() {
             return providers;
         }

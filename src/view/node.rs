@@ -2,41 +2,45 @@
 
 use jiff::Timestamp;
 
-use super::identity;
+use super::holders;
 use super::inventory::{Inventory, VolumeMount};
-use super::volumes::{self, Volume};
+use crate::fate::{self, Tier};
 use crate::model::cluster::Cluster;
 use crate::model::finding::Finding;
-use crate::model::host::{Host, Sight};
+use crate::model::host::{Host, Look};
 use crate::model::node::Node;
 use crate::model::pod::{Pod, Role};
 use crate::model::rule::Rule;
+use crate::plan::Drain;
+use crate::upstream::volumes::{self, Volume};
 
-pub struct Scene<'a> {
+pub struct NodeView<'a> {
     pub cluster: &'a Cluster,
     pub node: &'a Node,
     pub now: Timestamp,
     /// Present only when the right host was seen in full.
     pub inventory: Option<Inventory<'a>>,
     /// Why a look at the host failed.
-    pub blindness: Option<String>,
+    pub look_error: Option<String>,
 }
 
-impl<'a> Scene<'a> {
-    pub fn new(cluster: &'a Cluster, node: &'a Node, sight: &'a Sight, now: Timestamp) -> Self {
-        let seen = match sight {
-            Sight::Skipped => Ok(None),
-            Sight::Failed(reason) => Err(reason.clone()),
-            Sight::Seen(host) => identity::check(cluster, node, host)
-                .map(|()| Some(Inventory::take(cluster, node, host))),
+impl<'a> NodeView<'a> {
+    pub fn new(cluster: &'a Cluster, node: &'a Node, look: &'a Look, now: Timestamp) -> Self {
+        let seen = match look {
+            Look::Skipped => Ok(None),
+            Look::Failed(reason) => Err(reason.clone()),
+            Look::Seen(host) => Inventory::take(cluster, node, host).map(|mut inventory| {
+                holders::find(&mut inventory);
+                Some(inventory)
+            }),
         };
-        let blindness = seen.as_ref().err().cloned();
+        let look_error = seen.as_ref().err().cloned();
         Self {
             cluster,
             node,
             now,
             inventory: seen.ok().flatten(),
-            blindness,
+            look_error,
         }
     }
 
@@ -55,7 +59,11 @@ impl<'a> Scene<'a> {
     }
 
     pub fn own_pods(&self, role: Role) -> impl Iterator<Item = &'a Pod> + Clone + use<'a> {
-        self.pods().filter(move |pod| pod.role() == Some(role))
+        self.cluster.own_pods(&self.node.name, role)
+    }
+
+    pub fn to_evict(&self, drain: &Drain) -> Vec<(Tier, &'a Pod)> {
+        fate::to_evict(self.cluster, self.node, drain)
     }
 
     pub fn volumes_of(&self, pod: &'a Pod) -> impl Iterator<Item = Volume<'a>> + use<'a> {
@@ -68,7 +76,7 @@ impl<'a> Scene<'a> {
     }
 
     pub fn unreachable(&self) -> Finding {
-        Finding::new(Rule::HostUnreachable, self.blindness.as_deref().unwrap_or("the host was not looked at"))
+        Finding::new(Rule::HostUnreachable, self.look_error.as_deref().unwrap_or("the host was not looked at"))
             .on(&self.node.name)
             .about(self.node.object())
             .remedy(

@@ -1,0 +1,145 @@
+//! What keeps a fence from going up, or from working.
+
+use crate::fate::{self, Bypass, Tier};
+use crate::model::finding::{Finding, ObjectRef};
+use crate::model::own_pod::Term;
+use crate::model::pod::{EXEMPT_LABEL, Pod};
+use crate::model::rule::Rule;
+use crate::model::selector::Selector;
+use crate::model::workload::Workload;
+use crate::safety::fence;
+use crate::view::NodeView;
+
+/// A term that keeps a pod's replacement from being scheduled.
+pub fn replacement_term(pod: &Pod) -> Term {
+    let by_name = pod
+        .labels
+        .get_key_value("statefulset.kubernetes.io/pod-name");
+    let lasting = pod.labels.iter().filter(|(key, _)| {
+        !["pod-template-hash", "controller-revision-hash"].contains(&key.as_str())
+    });
+    let selector = if by_name.is_some() {
+        Selector::of_labels(by_name)
+    } else {
+        Selector::of_labels(lasting)
+    };
+    Term {
+        namespace: Some(pod.namespace.clone()),
+        selector,
+        daemon_set: None,
+    }
+}
+
+/// Pod slots left once `leaving` more pods have gone. On a full node a critical pod makes the kubelet kill another,
+/// so pods that the API has dropped, and some of those that might take a slot first, count as taken.
+pub fn free_slots(view: &NodeView, leaving: usize) -> usize {
+    let active = view.pods().filter(|pod| !pod.is_finished()).count();
+    let forgotten = view
+        .inventory
+        .as_ref()
+        .map_or(0, |inventory| inventory.census.forgotten_pods().len());
+    let contends = |pod: &&Pod| {
+        pod.is_live()
+            && pod.placement.tolerates_cordon()
+            && pod.placement.selects(view.node)
+            && !waits_for_more_than_a_slot(pod)
+    };
+    let contenders = view.cluster.unbound_pods().filter(contends).take(3).count();
+    (view.node.max_pods + leaving).saturating_sub(active + forgotten + contenders)
+}
+
+fn waits_for_more_than_a_slot(pod: &Pod) -> bool {
+    pod.problem
+        .as_deref()
+        .is_some_and(|problem| !problem.contains("Too many pods"))
+}
+
+fn cannot_fence(view: &NodeView, object: ObjectRef, why: &str, remedy: &str) -> Finding {
+    Finding::new(
+        Rule::CannotFence,
+        format!("{object} cannot be kept off the node: {why}"),
+    )
+    .on(&view.node.name)
+    .about(object)
+    .remedy(remedy)
+}
+
+fn bypassed(view: &NodeView, object: ObjectRef, bypass: Bypass) -> Finding {
+    let reschedule = "Let the default scheduler place it (a nodeSelector in place of nodeName), or scale it down until the node is done.";
+    let (why, remedy) = match bypass {
+        Bypass::NodeName => (
+            "its template sets nodeName, which bypasses the scheduler".to_owned(),
+            reschedule,
+        ),
+        Bypass::Scheduler(name) => (format!("scheduler {name} may ignore the fence"), reschedule),
+        Bypass::ExemptLabel => (
+            format!("it has a counted volume and the label {EXEMPT_LABEL}"),
+            "Remove the label.",
+        ),
+    };
+    cannot_fence(view, object, &why, remedy)
+}
+
+fn daemon_set_bypass<'a>(view: &NodeView, set: &'a Workload) -> Option<Bypass<'a>> {
+    let placement = &set.template.placement;
+    let mut own_taints = view
+        .node
+        .taints
+        .iter()
+        .filter(|taint| !taint.key.starts_with("node.kubernetes.io/"));
+    if own_taints.any(|taint| !placement.tolerates(taint)) {
+        None
+    } else if set.template.node_name.is_some() {
+        Some(Bypass::NodeName)
+    } else {
+        placement.scheduler.as_deref().map(Bypass::Scheduler)
+    }
+}
+
+pub fn obstacles(view: &NodeView, evicted: &[(Tier, &Pod)]) -> Vec<Finding> {
+    let mut found = Vec::new();
+    let kept_out = fence::daemon_sets_to_keep_out(view.cluster, view.node);
+    for set in &kept_out {
+        found.extend(
+            daemon_set_bypass(view, set).map(|bypass| bypassed(view, set.object(), bypass)),
+        );
+        if let Err(twin) = fence::selector_for(view.cluster, view.node, set, &kept_out) {
+            let why = format!(
+                "its pods have the same labels as those of {}, which must stay",
+                twin.object()
+            );
+            found.push(cannot_fence(
+                view,
+                set.object(),
+                &why,
+                "Add a label to one of the two pod templates.",
+            ));
+        }
+    }
+    for (_, pod) in evicted {
+        if pod.is_live() && pod.has_counted_volume() && !pod.is_owned_by("DaemonSet") {
+            found.extend(
+                fate::bypass(view.cluster, pod).map(|bypass| bypassed(view, pod.object(), bypass)),
+            );
+        }
+    }
+    let leaving = evicted
+        .iter()
+        .filter(|(tier, pod)| *tier == Tier::Ordinary && !pod.is_finished())
+        .count();
+    if !fence::missing_terms(view.cluster, view.node).is_empty() && free_slots(view, leaving) == 0 {
+        let message = format!(
+            "all {} pod slots stay taken, and on a full node the fence would make the kubelet kill a pod",
+            view.node.max_pods
+        );
+        let finding = Finding::new(Rule::CannotFence, message)
+            .on(&view.node.name)
+            .about(view.node.object());
+        found.push(
+            finding.remedy(
+                "Free a pod slot on the node, or use --via ssh, which needs none of its own.",
+            ),
+        );
+    }
+    found
+}

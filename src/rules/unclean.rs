@@ -1,0 +1,200 @@
+//! Says why a node is not clean, and what to do about it. The verdict itself is `safety`'s.
+
+use super::damage;
+use crate::model::finding::{Finding, ObjectRef};
+use crate::model::own_pod::Term;
+use crate::model::rule::Rule;
+use crate::model::text::{quote, some_of};
+use crate::model::volume::Attachment;
+use crate::safety::{self, Breach, Clean, Moment};
+use crate::upstream::paths::Place;
+use crate::upstream::volumes::Volume;
+use crate::view::NodeView;
+use crate::view::inventory::{Inventory, VolumeMount};
+
+pub enum Verdict {
+    Clean(Clean),
+    /// Nothing is amiss, but only fresh evidence can prove it.
+    NeedsFreshEvidence,
+    /// At least one blocker.
+    Unclean(Vec<Finding>),
+}
+
+pub fn judge(view: &NodeView, moment: Option<Moment>) -> Verdict {
+    let Some(inventory) = &view.inventory else {
+        let mut found = explain(view, &safety::breaches_in_api(view.cluster, view.node));
+        found.push(view.unreachable());
+        return Verdict::Unclean(found);
+    };
+    match safety::prove(&inventory.census, moment) {
+        Ok(proof) => Verdict::Clean(proof),
+        Err(breaches) if breaches.is_empty() => Verdict::NeedsFreshEvidence,
+        Err(breaches) => Verdict::Unclean(explain(view, &breaches)),
+    }
+}
+
+/// What is worth knowing about a clean node.
+pub fn warnings(view: &NodeView) -> Vec<Finding> {
+    let mappings = view.inventory.iter().flat_map(damage::idle_mappings);
+    mappings
+        .map(|finding| finding.on(&view.node.name))
+        .collect()
+}
+
+fn explain(view: &NodeView, breaches: &[Breach]) -> Vec<Finding> {
+    let node = view.node;
+    let drain = format!("unmoor drain {}", quote(&node.name));
+    let is_mounted = breaches
+        .iter()
+        .any(|breach| matches!(breach, Breach::Mounted | Breach::MountedElsewhere));
+    let detach = if is_mounted {
+        &drain
+    } else {
+        "Wait for the detach. If it does not come, read the CSI attacher's log."
+    };
+    let mut found = Vec::new();
+    for breach in breaches {
+        let finding = match *breach {
+            Breach::Mounted => {
+                found.extend(
+                    view.inventory
+                        .iter()
+                        .flat_map(|inventory| mounted(inventory, &drain)),
+                );
+                continue;
+            }
+            Breach::MountedElsewhere => {
+                let strays = view
+                    .inventory
+                    .iter()
+                    .flat_map(|inventory| damage::strays(view, inventory));
+                found.extend(
+                    strays
+                        .map(|damage| damage.finding)
+                        .filter(Finding::is_blocker),
+                );
+                continue;
+            }
+            // These only repeat a mount that is named already.
+            Breach::RecordedDiskMounted(_) if is_mounted => continue,
+            Breach::ListedOnNode(name) if has_attachment(view, name) => continue,
+            Breach::RecordedDiskMounted(mount) => Finding::new(
+                Rule::VolumeMounted,
+                format!("a volume's disk is still mounted at {}", mount.point),
+            )
+            .at(&mount.point)
+            .remedy(format!("On the node: umount {}", mount.point.pasteable())),
+            Breach::Mapped(device) => damage::loop_device(view, device),
+            Breach::ContainerRuns(uid) => still_running(view, uid),
+            Breach::TableChanged => Finding::new(
+                Rule::HostUnreachable,
+                "the mount table changed while it was read",
+            )
+            .remedy("Try again."),
+            Breach::PodTerminating(pod) => Finding::new(
+                Rule::PodTerminating,
+                format!("{} still terminating", pod.object()),
+            )
+            .about(pod.object())
+            .remedy(format!(
+                "Wait for it. If it stays: unmoor scan {}",
+                quote(&node.name)
+            )),
+            Breach::PodHasVolume(pod) => Finding::new(
+                Rule::VolumeMounted,
+                format!("{} has a counted volume", pod.object()),
+            )
+            .about(pod.object())
+            .remedy(&drain),
+            Breach::Attached(attachment) => attached(view, attachment).remedy(detach),
+            Breach::ListedOnNode(name) => {
+                Finding::new(Rule::VolumeAttached, format!("{name} still attached"))
+                    .about(node.object())
+                    .remedy(detach)
+            }
+            Breach::Unfenced(ref missing) => Finding::new(Rule::FenceMissing, unfenced(missing))
+                .about(node.object())
+                .remedy(&drain),
+            Breach::Uncordoned => Finding::new(Rule::FenceMissing, "the node has been uncordoned")
+                .about(node.object())
+                .remedy(&drain),
+        };
+        if !found.contains(&finding) {
+            found.push(finding);
+        }
+    }
+    found
+        .into_iter()
+        .map(|finding| finding.on(&node.name))
+        .collect()
+}
+
+fn mounted(inventory: &Inventory, remedy: &str) -> Vec<Finding> {
+    let still_there = |mount: &VolumeMount| {
+        let state = match mount.at.place {
+            Place::Pod { .. } | Place::SubPath { .. } => "mounted",
+            Place::Block { uid: Some(_), .. } => "mapped",
+            _ => "staged",
+        };
+        Finding::new(
+            Rule::VolumeMounted,
+            format!("{} still {state}", mount.label()),
+        )
+        .about(mount.object())
+        .at(mount.path())
+        .remedy(remedy)
+    };
+    let busy = inventory
+        .mounts
+        .iter()
+        .filter_map(|mount| damage::busy(inventory, mount));
+    busy.chain(inventory.mounts.iter().map(still_there))
+        .collect()
+}
+
+fn still_running(view: &NodeView, uid: &str) -> Finding {
+    let process = view.inventory.as_ref().map(|inventory| {
+        let mut pids = inventory.host.processes.keys().copied();
+        inventory.describe_process(pids.find(|&pid| inventory.host.pod_of(pid) == Some(uid)))
+    });
+    Finding::new(
+        Rule::PodTerminating,
+        format!("{} still runs", process.unwrap_or_default()),
+    )
+    .remedy(format!(
+        "Wait for the kubelet, or on the node: crictl pods --label io.kubernetes.pod.uid={uid}"
+    ))
+}
+
+fn volume_of<'a>(view: &NodeView<'a>, attachment: &Attachment) -> Option<Volume<'a>> {
+    view.cluster
+        .volumes
+        .get(&attachment.volume)
+        .map(Volume::from)
+}
+
+fn has_attachment(view: &NodeView, unique_name: &str) -> bool {
+    let attachments = view.cluster.attachments.of(&view.node.name);
+    attachments
+        .filter_map(|attachment| volume_of(view, attachment))
+        .any(|volume| volume.is_named_by(unique_name))
+}
+
+fn attached(view: &NodeView, attachment: &Attachment) -> Finding {
+    let object = match volume_of(view, attachment) {
+        Some(volume) => volume.object(),
+        None => ObjectRef::new("VolumeAttachment", "", &attachment.name),
+    };
+    let message = match &attachment.detach_error {
+        Some(error) => format!("{object} still attached: {error}"),
+        None => format!("{object} still attached"),
+    };
+    Finding::new(Rule::VolumeAttached, message).about(object)
+}
+
+fn unfenced(missing: &[Term]) -> String {
+    match some_of(missing.iter().filter_map(|term| term.daemon_set.as_ref())).as_str() {
+        "" => "the fence is gone".into(),
+        returning => format!("no fence keeps {returning} off the node"),
+    }
+}

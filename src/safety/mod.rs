@@ -1,0 +1,27 @@
+//! The promise, and nothing else:
+//!
+//! **unmoor starts a step that changes a kubelet only when the node itself shows, at that moment, no counted volume
+//! mounted in any mount namespace, mapped or attached, and no pod still terminating. Missing evidence is never
+//! "clean".**
+//!
+//! Read in this order:
+//!
+//! 1. `identity`: the host that answered is the Node's.
+//! 2. `census`: which of its mounts are counted volumes.
+//! 3. `fence`: what keeps volumes from coming back.
+//! 4. `clauses`: one check for each clause of the promise.
+//! 5. `proof`: [`Clean`], which only those checks can make.
+//! 6. `confirm`: when the new kubelet is known to run, so that workloads may return.
+//!
+//! No message, remedy or waiver is made here: `rules` explains what these checks find.
+
+mod census;
+mod clauses;
+pub mod confirm;
+pub mod fence;
+mod identity;
+mod proof;
+
+pub use census::{Census, Stray};
+pub use clauses::{Breach, breaches_in_api};
+pub use proof::{Clean, Moment, prove};

@@ -1,0 +1,7 @@
+//! One node as the API and its host show it together: whose each mount is, and what else has it open.
+
+mod holders;
+pub mod inventory;
+mod node;
+
+pub use node::NodeView;
