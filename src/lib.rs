@@ -1,20 +1,45 @@
 //! The internals of the `unmoor` command. There is no public Rust API: anything here may change in any release.
 //!
-//! `model`, `upstream`, `plan`, `rules` and `engine` are pure, and each imports only those before it.
+//! Each folder imports only those above it, which a test checks. `docs/architecture.md` has the glossary.
 #![doc(hidden)]
 
-pub mod cli;
-pub mod cluster;
-pub mod engine;
-pub mod fate;
-pub mod host;
+// Data and facts.
 pub mod model;
-pub mod output;
+
+pub mod upstream;
+
+pub mod formats;
+
 pub mod plan;
-pub mod rules;
-pub mod runner;
+
+// Deciding: no I/O and no clock.
+pub mod fate;
+
 pub mod safety;
+
+pub mod view;
+
+pub mod rules;
+
+pub mod engine;
+
+// Observing and acting, through two traits.
+pub mod ports;
+
+pub mod runner;
+
+pub mod commands;
+
+// The real world behind those traits, and the operator.
+pub mod cluster;
+
+pub mod host;
+
+pub mod output;
+
+pub mod cli;
+
+#[cfg(test)]
+mod simulation;
 #[cfg(test)]
 mod testing;
-pub mod upstream;
-pub mod view;

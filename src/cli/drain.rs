@@ -1,19 +1,16 @@
-//! `unmoor drain`. It takes kubectl's flags where they agree with the promise.
+//! The command line of `unmoor drain`. It takes kubectl's flags where they agree with the promise.
 
 use std::time::Duration;
 
 use clap::Args;
 
-use super::hold::{self, Errand};
-use super::options::{Consent, Settings, node_name};
-use super::{Invocation, Stop, files, session};
-use crate::engine::Goal;
+use super::invocation::Invocation;
+use super::options::{ConsentOptions, Settings, node_name};
+use super::prompt;
+use crate::cluster::Scope;
+use crate::commands::{NodeOptions, drain};
 use crate::model::report::{Failure, Report};
-use crate::model::rule::Rule;
-use crate::model::text::quote;
 use crate::plan::{Spec, parse_duration};
-use crate::rules::inspect;
-use crate::view::NodeView;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -23,7 +20,7 @@ pub struct Arguments {
     #[arg(long, value_name = "DURATION", value_parser = timeout)]
     timeout: Option<Duration>,
     #[command(flatten)]
-    consent: Consent,
+    consent: ConsentOptions,
     /// Evict pods that no controller would bring back
     #[arg(long, visible_alias = "evict-unmanaged-pods", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true)]
     force: Option<bool>,
@@ -106,7 +103,7 @@ pub fn limit_waits(spec: &mut Spec, timeout: Option<Duration>) {
     }
 }
 
-pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report, Stop> {
+pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report, Failure> {
     arguments.refusal().map_or(Ok(()), Err)?;
     let Arguments {
         node,
@@ -115,56 +112,23 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
         settings,
         ..
     } = arguments;
-    let node = node.unwrap_or_default();
-    let mut plan = files::plan(invocation, settings.plan.as_deref(), settings.host)?;
-    session::need_hosts(invocation, &plan)?;
-    consent.check_possible()?;
+    let mut plan = invocation.plan_with_hosts(settings.plan.as_deref(), settings.host)?;
     let drain = &mut plan.spec.drain;
     drain.evict_unmanaged_pods = arguments.force.unwrap_or(drain.evict_unmanaged_pods);
     drain.delete_empty_dir_data = arguments
         .delete_emptydir_data
         .unwrap_or(drain.delete_empty_dir_data);
-    drain.grace_period_seconds = arguments
-        .grace_period
-        .map_or(drain.grace_period_seconds, |seconds| {
-            seconds.try_into().ok()
-        });
+    if let Some(seconds) = arguments.grace_period {
+        drain.grace_period_seconds = seconds.try_into().ok();
+    }
     limit_waits(&mut plan.spec, timeout);
-
-    let context = hold::open(
-        invocation,
-        plan,
-        std::slice::from_ref(&node),
-        !consent.dry_run,
-    )
-    .await?;
-    // On a held node, whatever is in the way is waited for, so that stuck volumes keep their anchors.
-    let inspect = |view: &NodeView| {
-        if view.node.is_held() && view.inventory.is_some() {
-            Vec::new()
-        } else {
-            inspect::for_drain(view, &context.plan.spec)
-        }
-    };
-    let errand = Errand {
-        node: &node,
-        goal: Goal::Drain,
-        consent: &consent,
+    let options = NodeOptions {
+        node: node.unwrap_or_default(),
+        consent: prompt::consent(&consent, &invocation.events)?,
         limit: timeout,
-        inspect: &inspect,
     };
-    let (ending, mut warnings) = errand.run(invocation, &context).await?;
-    // The rest of what the inspection warned of is over once the node is clean.
-    warnings.retain(|finding| !ending.succeeded || finding.rule == Rule::RestartPending);
-    let done = format!(
-        "Node {node} is clean, and stays fenced until: unmoor release {}",
-        quote(&node)
-    );
-    Ok(hold::conclude(
-        invocation,
-        vec![ending],
-        warnings,
-        None,
-        done,
-    ))
+    let context = invocation
+        .connect(plan, Scope::Node(&options.node), !consent.dry_run)
+        .await?;
+    drain::run(&context, &options).await
 }

@@ -1,25 +1,18 @@
-//! Reads plans and snapshots, and writes files whole or not at all.
+//! Reads files up to a limit, and writes files whole or not at all.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use serde::{Deserialize, Serialize};
-
-use super::Invocation;
-use super::options::HostOptions;
-use crate::model::API_VERSION;
+use crate::formats;
 use crate::model::report::{Failure, Outcome};
 use crate::model::snapshot::Snapshot;
-use crate::output::PlanSource;
-use crate::plan::{self, Plan};
 
-const SNAPSHOT_KIND: &str = "Snapshot";
 const MAX_SNAPSHOT_BYTES: usize = 2 << 30;
 
 /// At most one byte more than `limit`, so that the caller can tell. `-` is standard input.
-fn read(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
+pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
     let mut bytes = Vec::new();
     let source: io::Result<Box<dyn Read>> = if path == "-" {
         Ok(Box::new(io::stdin()))
@@ -35,41 +28,6 @@ fn read(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
             )
         })?;
     Ok(bytes)
-}
-
-/// The plan at `path`, or a default one, with the host flags applied.
-pub fn plan(
-    invocation: &Invocation,
-    path: Option<&Path>,
-    host: HostOptions,
-) -> Result<Plan, Failure> {
-    let (mut plan, mut via_is_stated) = (Plan::default(), false);
-    if let Some(path) = path {
-        let bytes = read(path, plan::MAX_BYTES)?;
-        let name = if path == "-" {
-            "stdin".into()
-        } else {
-            path.display().to_string()
-        };
-        let line = |keys: &[&str]| plan::line_of(&bytes, keys).unwrap_or(1);
-        let _ = invocation.source.set(PlanSource {
-            path: name.clone(),
-            target_line: line(&["spec", "target"]),
-            nodes_line: line(&["spec", "nodes"]),
-        });
-        plan = plan::load(&name, &bytes)?;
-        via_is_stated = plan::line_of(&bytes, &["spec", "host", "via"]).is_some();
-    }
-    host.apply_to(&mut plan.spec.host, via_is_stated)?;
-    Ok(plan)
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct SnapshotFile<T> {
-    api_version: String,
-    kind: String,
-    snapshot: T,
 }
 
 pub fn snapshot(path: &Path) -> Result<Snapshot, Failure> {
@@ -94,32 +52,14 @@ pub fn snapshot(path: &Path) -> Result<Snapshot, Failure> {
         return Err(too_large());
     }
     // PowerShell writes UTF-16, or UTF-8 with a byte order mark.
-    let (encoding, mark) =
-        encoding_rs::Encoding::for_bom(&bytes).unwrap_or((encoding_rs::UTF_8, 0));
-    let (text, _) = encoding.decode_without_bom_handling(&bytes[mark..]);
-    let head: SnapshotFile<serde::de::IgnoredAny> =
-        serde_json::from_str(&text).map_err(|error| invalid(error.to_string()))?;
-    if (head.api_version.as_str(), head.kind.as_str()) != (API_VERSION, SNAPSHOT_KIND) {
-        return Err(invalid(format!(
-            "it is {} {}, not {API_VERSION} {SNAPSHOT_KIND}",
-            head.api_version, head.kind
-        )));
-    }
-    Ok(serde_json::from_str::<SnapshotFile<Snapshot>>(&text)
-        .map_err(|error| invalid(error.to_string()))?
-        .snapshot)
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    formats::snapshot::read(&text).map_err(invalid)
 }
 
 pub fn save_snapshot(path: &Path, snapshot: &Snapshot) -> Result<(), Failure> {
-    let file = SnapshotFile {
-        api_version: API_VERSION.into(),
-        kind: SNAPSHOT_KIND.into(),
-        snapshot,
-    };
-    write(
-        path,
-        &serde_json::to_vec(&file).map_err(|error| Failure::unknown(error.to_string(), ""))?,
-    )
+    let bytes = formats::snapshot::write(snapshot)
+        .map_err(|error| Failure::unknown(error.to_string(), ""))?;
+    write(path, &bytes)
 }
 
 /// Fails early if [`write`] would.

@@ -1,18 +1,17 @@
-//! Arguments, one file a command, and exit statuses.
+//! Parses the command line, calls one of `commands`, and prints its report.
 
 mod apply;
 mod args;
 mod check;
 mod drain;
 mod files;
-mod hold;
-mod init;
+mod invocation;
 mod options;
 mod print;
+mod prompt;
 mod release;
 mod repair;
 mod scan;
-mod session;
 mod snapshot;
 mod status;
 mod verify;
@@ -20,13 +19,16 @@ mod verify;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::{Parser, ValueEnum};
+use clap::{CommandFactory, Parser, ValueEnum};
 
-use crate::model::finding::Finding;
+use crate::cluster::Scope;
+use crate::commands::Conclusion;
 use crate::model::report::{Failure, Outcome, Report};
-use crate::model::rule::{Rule, Severity};
+use crate::model::rule::Severity;
 use crate::output::{self, Events, Format, PlanSource};
+use crate::plan::{Plan, template};
 use args::{Cli, Command};
+use invocation::Invocation;
 
 /// What a command leaves to be printed.
 enum Output {
@@ -39,34 +41,6 @@ impl From<Report> for Output {
     fn from(report: Report) -> Self {
         Self::Report(Box::new(report))
     }
-}
-
-/// Why a command ended before its work was done.
-enum Stop {
-    /// It was refused, or was only a dry run.
-    Report(Box<Report>),
-    Failure(Failure),
-}
-
-impl From<Report> for Stop {
-    fn from(report: Report) -> Self {
-        Self::Report(Box::new(report))
-    }
-}
-
-impl From<Failure> for Stop {
-    fn from(failure: Failure) -> Self {
-        Self::Failure(failure)
-    }
-}
-
-/// What every command is given.
-struct Invocation {
-    name: &'static str,
-    connection: crate::cluster::Connection,
-    events: Events,
-    /// Set once a plan has been read, for formats that point into it.
-    source: std::cell::OnceCell<PlanSource>,
 }
 
 pub fn main() -> ExitCode {
@@ -96,16 +70,17 @@ pub fn main() -> ExitCode {
             runtime.shutdown_background();
             ended
         }
-        Err(error) => Err(Failure::unknown(format!("cannot start: {error}"), "").into()),
+        Err(error) => Err(Failure::unknown(format!("cannot start: {error}"), "")),
     };
     invocation.events.finish();
     let mut report = match ended {
         Ok(Output::Text(text)) => return files::to_stdout(&text),
-        Ok(Output::Report(report)) | Err(Stop::Report(report)) => *report,
-        Err(Stop::Failure(failure)) => failed(invocation.name, failure),
+        Ok(Output::Report(report)) => *report,
+        Err(failure) => Conclusion::from(failure).report(invocation.name, fail_on, &[]),
     };
     // A mistyped plan must not replace the report of the last real run.
-    if let Some(path) = html.filter(|_| report.outcome != Outcome::Invalid)
+    if report.outcome != Outcome::Invalid
+        && let Some(path) = html
         && let Err(failure) = files::write(
             &path,
             output::html(&report, &invocation.events.history()).as_bytes(),
@@ -119,10 +94,15 @@ pub fn main() -> ExitCode {
     finish(&report, format, invocation.source.get(), fail_on)
 }
 
-async fn dispatch(command: Command, invocation: &Invocation) -> Result<Output, Stop> {
+async fn dispatch(command: Command, invocation: &Invocation) -> Result<Output, Failure> {
     Ok(match command {
-        Command::Init => Output::Text(init::run(invocation).await?),
-        Command::Print { what } => Output::Text(print::run(what)?),
+        Command::Init => {
+            let context = invocation
+                .connect(Plan::default(), Scope::Everything, false)
+                .await?;
+            Output::Text(context.cache().read(template::for_cluster))
+        }
+        Command::Print { what } => Output::Text(print::run(what, Cli::command())?),
         Command::Check(arguments) => check::run(invocation, arguments).await?.into(),
         Command::Scan(arguments) => scan::run(invocation, arguments).await?.into(),
         Command::Snapshot(arguments) => snapshot::run(invocation, arguments).await?.into(),
@@ -133,16 +113,6 @@ async fn dispatch(command: Command, invocation: &Invocation) -> Result<Output, S
         Command::Release(arguments) => release::run(invocation, arguments).await?.into(),
         Command::Repair(arguments) => repair::run(invocation, arguments).await?.into(),
     })
-}
-
-fn failed(command: &'static str, failure: Failure) -> Report {
-    // The only failure that blocks is a refused list, which a pipeline should see under its rule.
-    let refused = (failure.outcome == Outcome::Blocked)
-        .then(|| Finding::new(Rule::MissingPermission, &failure.message).remedy(&failure.remedy));
-    Report {
-        findings: refused.into_iter().collect(),
-        ..Report::failed(command, failure)
-    }
 }
 
 fn finish(

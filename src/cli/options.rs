@@ -151,7 +151,7 @@ fn severity(name: String) -> Severity {
 }
 
 #[derive(Args)]
-pub struct Consent {
+pub struct ConsentOptions {
     /// Act without asking; needed when there is no terminal
     #[arg(short, long)]
     pub yes: bool,

@@ -1,11 +1,10 @@
 //! `unmoor print`.
 
-use clap::{CommandFactory, Subcommand, ValueEnum};
+use clap::{Subcommand, ValueEnum};
 
-use super::args::Cli;
 use super::options::HostOptions;
 use crate::cluster::permissions;
-use crate::host::SCRIPTS;
+use crate::host::scripts;
 use crate::model::report::Failure;
 use crate::plan::HostAccess;
 use crate::{output, plan};
@@ -34,7 +33,8 @@ pub enum What {
     Completions { shell: clap_complete::Shell },
 }
 
-pub fn run(what: What) -> Result<String, Failure> {
+/// `command` is the whole command line, for completions.
+pub fn run(what: What, mut command: clap::Command) -> Result<String, Failure> {
     Ok(match what {
         What::Schema { of: Schema::Plan } => format!("{:#}\n", plan::json_schema()),
         What::Schema { of: Schema::Report } => format!("{:#}\n", output::report_schema()),
@@ -43,12 +43,12 @@ pub fn run(what: What) -> Result<String, Failure> {
             options.apply_to(&mut host, false)?;
             permissions::rbac(&host)
         }
-        What::Scripts => SCRIPTS
+        What::Scripts => scripts::ALL
             .map(|(name, script)| format!("# ==== {name} ====\n{script}"))
             .join("\n"),
         What::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "unmoor", &mut script);
+            clap_complete::generate(shell, &mut command, "unmoor", &mut script);
             String::from_utf8_lossy(&script).into_owned()
         }
     })

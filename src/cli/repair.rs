@@ -1,20 +1,15 @@
-//! `unmoor repair`.
+//! The command line of `unmoor repair`.
 
 use std::time::Duration;
 
 use clap::Args;
 
-use super::hold::{self, Errand};
-use super::options::{Consent, Settings, node_name};
-use super::{Invocation, Stop, drain, files, scan, session};
-use crate::engine::Goal;
-use crate::model::finding::Finding;
-use crate::model::record::Phase;
-use crate::model::report::Report;
-use crate::model::rule::{Rule, Severity};
-use crate::model::text::count;
-use crate::rules::damage;
-use crate::view::NodeView;
+use super::invocation::Invocation;
+use super::options::{ConsentOptions, Settings, node_name};
+use super::{drain, prompt};
+use crate::cluster::Scope;
+use crate::commands::{NodeOptions, repair};
+use crate::model::report::{Failure, Report};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -33,12 +28,12 @@ pub struct Arguments {
     #[arg(long)]
     delete_emptydir_data: bool,
     #[command(flatten)]
-    consent: Consent,
+    consent: ConsentOptions,
     #[command(flatten)]
     settings: Settings,
 }
 
-pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report, Stop> {
+pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report, Failure> {
     let Arguments {
         node,
         timeout,
@@ -46,67 +41,17 @@ pub async fn run(invocation: &Invocation, arguments: Arguments) -> Result<Report
         settings,
         ..
     } = arguments;
-    let mut plan = files::plan(invocation, settings.plan.as_deref(), settings.host)?;
-    session::need_hosts(invocation, &plan)?;
-    consent.check_possible()?;
+    let mut plan = invocation.plan_with_hosts(settings.plan.as_deref(), settings.host)?;
     plan.spec.drain.evict_unmanaged_pods |= arguments.evict_unmanaged_pods;
     plan.spec.drain.delete_empty_dir_data |= arguments.delete_emptydir_data;
     drain::limit_waits(&mut plan.spec, timeout);
-    let names = std::slice::from_ref(&node);
-    let context = hold::open(invocation, plan, names, !consent.dry_run).await?;
-    let record = context
-        .mirror
-        .node(&node)
-        .and_then(|node| node.record().ok().flatten());
-    let keep_hold = record.is_some_and(|record| record.phase < Phase::Release && !record.repairing);
-    let goal = Goal::Repair {
-        force_delete: arguments.force_delete_stuck_pods,
-        keep_hold,
-    };
-    // Damage is what a repair is for, so beforehand only missing evidence blocks.
-    let soften = |finding: Finding| match finding.rule {
-        Rule::HostUnreachable => finding,
-        _ => Finding {
-            severity: finding.severity.max(Severity::Warning),
-            ..finding
-        },
-    };
-    let inspect = |view: &NodeView| {
-        damage::find(view)
-            .into_iter()
-            .map(|damage| soften(damage.finding))
-            .collect()
-    };
-    let errand = Errand {
-        node: &node,
-        goal,
-        consent: &consent,
+    let options = NodeOptions {
+        node,
+        consent: prompt::consent(&consent, &invocation.events)?,
         limit: timeout,
-        inspect: &inspect,
     };
-    let (ending, _) = errand.run(invocation, &context).await?;
-    let remaining = if ending.succeeded {
-        scan::live(&context, names).await?.1
-    } else {
-        Vec::new()
-    };
-    let done = match ending
-        .findings
-        .iter()
-        .filter(|finding| finding.rule == Rule::Mended)
-        .count()
-    {
-        0 => format!("Node {node} has no damage."),
-        mends => format!(
-            "Node {node} has no damage left, after {}.",
-            count(mends, "mend")
-        ),
-    };
-    Ok(hold::conclude(
-        invocation,
-        vec![ending],
-        remaining,
-        None,
-        done,
-    ))
+    let context = invocation
+        .connect(plan, Scope::Node(&options.node), !consent.dry_run)
+        .await?;
+    repair::run(&context, &options, arguments.force_delete_stuck_pods).await
 }

@@ -7,10 +7,11 @@ use k8s_openapi::api::authorization::v1::{
 };
 use serde_json::json;
 
-use super::api::{Api, ApiError, decode};
+use super::api::{Api, decode};
 use super::permissions::Need;
 use crate::model::finding::Finding;
 use crate::model::rule::Rule;
+use crate::ports::{ApiError, GRANT_REMEDY};
 
 /// The required permissions that are lacking. Listing is not asked about, as it is done first and fails by itself.
 pub async fn missing(api: &Api, needs: Vec<Need>) -> Result<Vec<Need>, ApiError> {
@@ -71,8 +72,6 @@ async fn is_allowed(api: &Api, attributes: ResourceAttributes) -> Result<bool, A
         .is_some_and(|status| status.allowed))
 }
 
-pub const REMEDY: &str = "Grant it; unmoor print rbac shows the roles.";
-
 pub fn finding(need: &Need) -> Finding {
     let place = need
         .namespace
@@ -87,5 +86,5 @@ pub fn finding(need: &Need) -> Finding {
             need.full_resource()
         ),
     )
-    .remedy(REMEDY)
+    .remedy(GRANT_REMEDY)
 }

@@ -17,79 +17,34 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::client;
-use crate::model::report::Failure;
+use crate::ports::ApiError;
 
 /// A little over the API server's own limit for one request.
 const READ_LIMIT: Duration = Duration::from_secs(65);
 const WRITE_LIMIT: Duration = Duration::from_secs(35);
-/// A watch gets a bookmark about once a minute.
+/// A watch of a busy cluster gets a bookmark about once a minute. A quieter one may be dead, and is opened again.
 const WATCH_SILENCE_LIMIT: Duration = Duration::from_secs(90);
 
-#[derive(Debug, thiserror::Error)]
-pub enum ApiError {
-    #[error("{}", .0.message)]
-    Refused(Box<Status>),
-    #[error("{0}")]
-    Unreachable(String),
-}
-
-impl ApiError {
-    pub fn code(&self) -> Option<u16> {
-        match self {
-            Self::Refused(status) => Some(status.code),
-            Self::Unreachable(_) => None,
+impl From<Status> for ApiError {
+    fn from(status: Status) -> Self {
+        let (causes, seconds) = status
+            .details
+            .map(|details| (details.causes, details.retry_after_seconds))
+            .unwrap_or_default();
+        Self {
+            code: Some(status.code),
+            message: status.message,
+            causes: causes.into_iter().map(|cause| cause.reason).collect(),
+            retry_after: (seconds > 0).then(|| Duration::from_secs(seconds.into())),
         }
-    }
-
-    pub fn has_cause(&self, reason: &str) -> bool {
-        let Self::Refused(status) = self else {
-            return false;
-        };
-        status
-            .details
-            .iter()
-            .flat_map(|details| &details.causes)
-            .any(|cause| cause.reason == reason)
-    }
-
-    pub fn retry_after(&self) -> Option<Duration> {
-        let Self::Refused(status) = self else {
-            return None;
-        };
-        status
-            .details
-            .as_ref()
-            .map(|details| Duration::from_secs(details.retry_after_seconds.into()))
-            .filter(|after| !after.is_zero())
-    }
-
-    /// Whether asking again, unchanged, may succeed.
-    pub fn is_passing(&self) -> bool {
-        self.code()
-            .is_none_or(|code| matches!(code, 408 | 429 | 500..))
-    }
-
-    pub fn into_failure(self, doing: &str) -> Failure {
-        let message = format!("cannot {doing}: {self}");
-        let remedy = match self.code() {
-            Some(401) => {
-                "The API server rejects the credentials. Log in again, or check the kubeconfig's user."
-            }
-            Some(403) => "Grant the permission; unmoor print rbac shows the roles.",
-            _ if message.contains("CaUsedAsEndEntity") => {
-                "The server's certificate is its own CA, which unmoor's TLS library refuses. Give the server a certificate signed by a CA."
-            }
-            _ => "Check that kubectl reaches the cluster with the same --kubeconfig and --context.",
-        };
-        Failure::unknown(message, remedy)
     }
 }
 
 impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         match error {
-            kube::Error::Api(status) => Self::Refused(status),
-            other => Self::Unreachable(with_causes(&other)),
+            kube::Error::Api(status) => (*status).into(),
+            other => Self::unreachable(with_causes(&other)),
         }
     }
 }
@@ -117,7 +72,7 @@ pub(super) fn encode(text: &str) -> String {
 
 pub(super) fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
     serde_json::from_slice(body).map_err(|error| {
-        ApiError::Unreachable(format!("the API server's answer cannot be read: {error}"))
+        ApiError::unreachable(format!("the API server's answer cannot be read: {error}"))
     })
 }
 
@@ -208,10 +163,10 @@ impl Api {
                 )
                 .ok();
             }
-            Err(ApiError::Refused(Box::new(status)))
+            Err(status.into())
         };
         timeout(limit, exchange).await.unwrap_or_else(|_| {
-            Err(ApiError::Unreachable(
+            Err(ApiError::unreachable(
                 "the API server did not answer in time".into(),
             ))
         })
@@ -231,12 +186,12 @@ impl Api {
         (|| self.send(method.clone(), path, body))
             .retry(backoff.with_max_times(12).with_jitter())
             .when(|error| {
-                other_failures += u32::from(error.code() != Some(429));
-                error.code() == Some(429)
+                other_failures += u32::from(error.code != Some(429));
+                error.code == Some(429)
                     || (method == Method::GET && error.is_passing() && other_failures <= 2)
             })
             .adjust(|error, delay| {
-                delay.map(|delay| error.retry_after().map_or(delay, |after| after.max(delay)))
+                delay.map(|delay| error.retry_after.map_or(delay, |after| after.max(delay)))
             })
             .await
     }
@@ -251,18 +206,19 @@ impl Api {
         path: &str,
     ) -> Result<Option<T>, ApiError> {
         match self.get(path).await {
-            Err(error) if error.code() == Some(404) => Ok(None),
+            Err(error) if error.code == Some(404) => Ok(None),
             other => other.map(Some),
         }
     }
 
-    /// Hands each line of a watch to `on_line`, after an empty one that says that it is open. None if the server ended it.
+    /// Hands each line of a watch to `on_line`, after an empty one that says that it is open.
+    /// None if the server ended it, or it fell silent.
     pub(super) async fn watch<T>(
         &self,
         path: &str,
         mut on_line: impl FnMut(&[u8]) -> ControlFlow<T>,
     ) -> Result<Option<T>, ApiError> {
-        let silent = |_| ApiError::Unreachable("a watch went silent".into());
+        let silent = |_| ApiError::unreachable("a watch did not open in time".into());
         let request = Request::get(path)
             .body(Vec::new())
             .map_err(kube::Error::HttpError)?;
@@ -278,10 +234,11 @@ impl Api {
                 return Ok(Some(result));
             }
             line.clear();
-            let read = timeout(WATCH_SILENCE_LIMIT, stream.read_until(b'\n', &mut line))
-                .await
-                .map_err(silent)?;
-            if read.map_err(|error| ApiError::Unreachable(with_causes(&error)))? == 0
+            let Ok(read) = timeout(WATCH_SILENCE_LIMIT, stream.read_until(b'\n', &mut line)).await
+            else {
+                return Ok(None);
+            };
+            if read.map_err(|error| ApiError::unreachable(with_causes(&error)))? == 0
                 || !line.ends_with(b"\n")
             {
                 return Ok(None);

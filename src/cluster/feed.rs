@@ -3,13 +3,14 @@
 use http::Method;
 use serde::Deserialize;
 
-use super::api::{Api, ApiError, decode, encode};
+use super::api::{Api, decode, encode};
 use super::wire::{
     List, Meta, Object, Wire, WireAttachment, WireBudget, WireClaim, WireCsiNode, WireDriver,
     WireNamespace, WireNode, WirePod, WireVolume, WireWorkload,
 };
 use crate::model::cluster::{Cluster, Grouped};
 use crate::model::version::Version;
+use crate::ports::ApiError;
 
 /// Larger than kubectl's 500: an older API server counts all the remaining objects for every page.
 const PAGE_SIZE: usize = 2500;
@@ -176,14 +177,14 @@ impl Feed {
             };
             let (metadata, page) = decoding
                 .await
-                .map_err(|error| ApiError::Unreachable(error.to_string()))??;
+                .map_err(|error| ApiError::unreachable(error.to_string()))??;
             objects.extend(page);
-            body = match prefetched.filter(|_| early.as_ref() == Some(&metadata.next_page)) {
-                Some(body) => body,
-                None if metadata.next_page.is_empty() => {
+            body = match prefetched {
+                Some(body) if early.as_ref() == Some(&metadata.next_page) => body,
+                _ if metadata.next_page.is_empty() => {
                     return Ok((objects, metadata.resource_version));
                 }
-                None => fetch(&metadata.next_page).await?,
+                _ => fetch(&metadata.next_page).await?,
             };
         }
     }

@@ -1,6 +1,8 @@
 //! The `pod` transport: a privileged pod on the node, and one shell in the host's namespaces through it.
 
+use std::any::Any;
 use std::ops::ControlFlow::{Break, Continue};
+use std::pin::Pin;
 use std::time::Duration;
 
 use http::Method;
@@ -8,18 +10,18 @@ use k8s_openapi::api::core::v1::Pod as FullPod;
 use kube::api::AttachParams;
 use serde::Deserialize;
 use serde_json::json;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 
-use super::api::{Api, ApiError, decode, encode};
+use super::api::{Api, decode, encode};
 use super::wire::WirePod;
-use super::{Mirror, manifests, pods};
-use crate::host::HostError;
-use crate::host::session::Session;
+use super::{manifests, pods};
 use crate::model::node::Node;
 use crate::model::own_pod::OwnPod;
-use crate::model::pod::PodRef;
 use crate::model::pod::{Pod, Role};
 use crate::plan::HostPod;
+use crate::ports::ApiError;
+use crate::ports::HostError;
 
 const START_LIMIT: Duration = Duration::from_secs(90);
 /// The path is absolute because some builds of busybox would run their own shell in place of the host's.
@@ -42,29 +44,19 @@ impl From<ApiError> for HostError {
     }
 }
 
-/// The name that every command which holds the node uses, so that a resumed run finds the pod of a killed one.
-fn shared_name(node: &Node) -> String {
-    OwnPod::new(Role::Host, node, "").name
-}
-
-/// Removes the host pod of a run that was killed. If this fails, the pod's deadline still ends it.
-pub async fn remove_left(api: &Api, mirror: &Mirror, node: &Node) {
-    let name = shared_name(node);
-    if let Some(pod) = mirror.read(|cluster| {
-        cluster
-            .pods_on(&node.name)
-            .find(|pod| pod.name == name)
-            .map(PodRef::from)
-    }) {
-        let _ = pods::delete_now(api, &pod, false).await;
-    }
+/// A shell's standard streams, and what keeps it connected.
+pub struct Shell {
+    pub stdin: Pin<Box<dyn AsyncWrite + Send>>,
+    pub stdout: Pin<Box<dyn AsyncRead + Send>>,
+    pub stderr: Pin<Box<dyn AsyncRead + Send>>,
+    pub connection: Box<dyn Any + Send>,
 }
 
 impl HostPodLink {
     /// A command that only looks may run beside another, so it has a pod of its own.
     pub fn new(node: &Node, settings: &HostPod, acts: bool) -> Self {
         let name = if acts {
-            shared_name(node)
+            OwnPod::shared_host(node).name
         } else {
             OwnPod::new(Role::Host, node, &uuid::Uuid::new_v4().to_string()).name
         };
@@ -77,7 +69,7 @@ impl HostPodLink {
         }
     }
 
-    pub async fn open(&mut self, api: &Api, node: &Node) -> Result<Session, HostError> {
+    pub async fn open(&mut self, api: &Api, node: &Node) -> Result<Shell, HostError> {
         if !self.seen_running {
             if !node.ready && !self.wanted {
                 return Err(HostError(
@@ -115,12 +107,12 @@ impl HostPodLink {
                 ))
             })?;
         match (process.stdin(), process.stdout(), process.stderr()) {
-            (Some(stdin), Some(stdout), Some(stderr)) => Ok(Session::new(
-                Box::pin(stdin),
-                Box::pin(stdout),
-                Box::pin(stderr),
-                Box::new(process),
-            )),
+            (Some(stdin), Some(stdout), Some(stderr)) => Ok(Shell {
+                stdin: Box::pin(stdin),
+                stdout: Box::pin(stdout),
+                stderr: Box::pin(stderr),
+                connection: Box::new(process),
+            }),
             _ => Err(HostError("the host pod gave no streams".into())),
         }
     }

@@ -1,19 +1,22 @@
-//! Observes and acts through the API server. The only user of kube.
+//! The real API server behind `ports::ClusterApi`. The only user of kube.
 
-pub mod access;
+mod access;
+mod adapter;
 mod api;
 mod client;
 mod connect;
 mod feed;
 pub mod host_pod;
-pub mod lease;
+mod informer;
+mod lease;
 mod manifests;
-mod mirror;
-pub mod nodes;
+mod nodes;
 pub mod permissions;
-pub mod pods;
+mod pods;
 mod wire;
 
-pub use api::{Api, ApiError};
+pub use adapter::KubeCluster;
+pub use api::Api;
 pub use connect::{Connection, connect};
-pub use mirror::{Mirror, Scope};
+pub use informer::Scope;
+pub use nodes::running_gates;

@@ -7,53 +7,60 @@ use http::Method;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::api::{Api, ApiError, decode, encode};
+use super::api::{Api, decode, encode};
+use super::wire::WireNode;
+use crate::formats::{self, record::ANNOTATION};
 use crate::model::node::Node;
-use crate::model::record::{ANNOTATION, AUTOSCALER_GUARDS, Record};
+use crate::model::record::{AUTOSCALER_GUARDS, Record};
+use crate::ports::ApiError;
+use crate::ports::NodePatch;
 use crate::safety::fence::TOPOLOGY_LABEL;
 
-/// What a write does besides storing the record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mark {
-    Hold,
-    RecordOnly,
-    Uncordon,
-    /// Removes the record too.
-    Forget,
+/// A kubelet can write its Node's record too, so a record only chooses among our own keys.
+fn guards(record: &Record) -> impl Iterator<Item = &'static str> {
+    AUTOSCALER_GUARDS
+        .into_iter()
+        .filter(|guard| record.own_guards.iter().any(|own| own == guard))
 }
 
-fn patch(node: &Node, record: &Record, mark: Mark) -> Value {
+fn body(node: &Node, record: &Record, patch: NodePatch) -> Value {
+    let text = formats::record::write(record, &node.uid);
     // The version makes the write fail if anyone has touched the Node since we decided.
-    let mut patch = json!({"metadata": {"resourceVersion": node.resource_version, "annotations": {ANNOTATION: record.to_json()}}});
-    // The record is the kubelet's to write too, so it only chooses among our own keys.
-    let guards = AUTOSCALER_GUARDS
-        .into_iter()
-        .filter(|guard| record.guards.iter().any(|own| own == guard));
-    match mark {
-        Mark::RecordOnly => {}
-        Mark::Uncordon => patch["spec"] = json!({"unschedulable": null}),
-        Mark::Hold => {
-            patch["spec"] = json!({"unschedulable": true});
-            patch["metadata"]["labels"] = json!({TOPOLOGY_LABEL: node.uid});
-            guards.for_each(|guard| patch["metadata"]["annotations"][guard] = json!("true"));
+    let mut body = json!({"metadata": {"resourceVersion": node.resource_version, "annotations": {ANNOTATION: text}}});
+    match patch {
+        NodePatch::RecordOnly => {}
+        NodePatch::Uncordon => body["spec"] = json!({"unschedulable": null}),
+        NodePatch::Cordon => {
+            body["spec"] = json!({"unschedulable": true});
+            body["metadata"]["labels"] = json!({TOPOLOGY_LABEL: node.uid});
+            guards(record).for_each(|guard| body["metadata"]["annotations"][guard] = json!("true"));
         }
-        Mark::Forget => {
-            patch["metadata"]["labels"] = json!({TOPOLOGY_LABEL: null});
-            guards
-                .chain([ANNOTATION])
-                .for_each(|key| patch["metadata"]["annotations"][key] = Value::Null);
+        NodePatch::Unmark => {
+            body["metadata"]["labels"] = json!({TOPOLOGY_LABEL: null});
+            guards(&node.record)
+                .for_each(|guard| body["metadata"]["annotations"][guard] = Value::Null);
         }
     }
-    patch
+    body
+}
+
+pub async fn read(api: &Api, name: &str) -> Result<Option<Node>, ApiError> {
+    let path = format!("/api/v1/nodes/{}", encode(name));
+    Ok(api.find::<WireNode>(&path).await?.map(Node::from))
 }
 
 /// Whether the Node was changed; a patch that changes nothing gives no watch event.
-pub async fn write(api: &Api, node: &Node, record: &Record, mark: Mark) -> Result<bool, ApiError> {
+pub async fn write(
+    api: &Api,
+    node: &Node,
+    record: &Record,
+    patch: NodePatch,
+) -> Result<bool, ApiError> {
     let written = api
         .call(
             Method::PATCH,
             &format!("/api/v1/nodes/{}", encode(&node.name)),
-            Some(&patch(node, record, mark)),
+            Some(&body(node, record, patch)),
         )
         .await?;
     Ok(decode::<Value>(&written)?["metadata"]["resourceVersion"] != node.resource_version)
@@ -74,7 +81,7 @@ pub async fn running_gates(api: &Api, node: &str) -> Option<BTreeMap<String, boo
 }
 
 /// Leaves an Event for `kubectl describe node`. Nothing depends on it, so a failure is ignored.
-pub async fn announce(api: &Api, node: &str, reason: &str, message: &str, is_warning: bool) {
+pub async fn post_event(api: &Api, node: &str, reason: &str, message: &str, is_warning: bool) {
     let now = Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
     let event = json!({
         "metadata": {"generateName": "unmoor-"},
@@ -105,17 +112,18 @@ mod tests {
 
     #[test]
     fn a_forged_record_removes_no_annotation_of_anyone_elses() {
+        let record = Record {
+            own_guards: vec!["theirs".into(), AUTOSCALER_GUARDS[0].into()],
+            ..Record::default()
+        };
         let node = Node {
             resource_version: "7".into(),
+            record,
             ..Node::default()
-        };
-        let record = Record {
-            guards: vec!["theirs".into(), AUTOSCALER_GUARDS[0].into()],
-            ..Record::new("", Timestamp::UNIX_EPOCH)
         };
         let metadata = json!({"resourceVersion": "7", "labels": {TOPOLOGY_LABEL: null}, "annotations": {ANNOTATION: null, AUTOSCALER_GUARDS[0]: null}});
         assert_eq!(
-            patch(&node, &record, Mark::Forget),
+            body(&node, &Record::default(), NodePatch::Unmark),
             json!({ "metadata": metadata })
         );
     }

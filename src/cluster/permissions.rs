@@ -3,14 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::plan::{HostAccess, Via};
-
-/// Each includes the one before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Work {
-    Read,
-    Drain,
-    Apply,
-}
+use crate::ports::Access;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Need {
@@ -108,12 +101,12 @@ impl Need {
     }
 }
 
-pub fn needs(work: Work, host: &HostAccess) -> Vec<Need> {
+pub fn needs(access: Access, host: &HostAccess) -> Vec<Need> {
     let mut all = [reading(), inspecting(host)].concat();
-    if work >= Work::Drain {
+    if access >= Access::Drain {
         all.extend(on_lists("watch"));
         all.extend(["get", "patch"].map(|verb| Need::new("", "nodes", verb)));
-        // Anchors live beside their claims, and held DaemonSet pods are woken by deleting them.
+        // Anchors live beside their claims, and pods that the fence kept out are woken by deleting them.
         all.extend(["create", "get", "delete"].map(|verb| Need::new("", "pods", verb)));
         all.push(Need::new("", "pods/eviction", "create"));
         all.push(
@@ -122,7 +115,7 @@ pub fn needs(work: Work, host: &HostAccess) -> Vec<Need> {
                 .optional(),
         );
     }
-    if work >= Work::Apply {
+    if access >= Access::Apply {
         all.extend(["create", "get", "update", "delete"].map(Need::lease));
     }
     without_repeats(&all)
@@ -192,7 +185,7 @@ pub fn rbac(host: &HostAccess) -> String {
         (
             "unmoor-apply",
             "For every command, with no other role. It amounts to root on every node.",
-            needs(Work::Apply, host),
+            needs(Access::Apply, host),
         ),
     ];
     let mut yaml =
@@ -268,7 +261,7 @@ mod tests {
         host
     }
 
-    fn wanted(work: Work, via: Via) -> BTreeSet<Grant> {
+    fn wanted(access: Access, via: Via) -> BTreeSet<Grant> {
         let grant = |need: Need| {
             let name = need.name.map(str::to_owned);
             (
@@ -279,7 +272,7 @@ mod tests {
                 name,
             )
         };
-        needs(work, &host(via)).into_iter().map(grant).collect()
+        needs(access, &host(via)).into_iter().map(grant).collect()
     }
 
     /// What the printed roles of these names allow, read through the API's own types.
@@ -324,13 +317,13 @@ mod tests {
         for via in [Via::Pod, Via::Ssh, Via::None] {
             assert_eq!(
                 granted(&["unmoor-gate"], via),
-                wanted(Work::Read, Via::None)
+                wanted(Access::Read, Via::None)
             );
             assert_eq!(
                 granted(&["unmoor-gate", "unmoor-inspect"], via),
-                wanted(Work::Read, via)
+                wanted(Access::Read, via)
             );
-            assert_eq!(granted(&["unmoor-apply"], via), wanted(Work::Apply, via));
+            assert_eq!(granted(&["unmoor-apply"], via), wanted(Access::Apply, via));
         }
     }
 
@@ -350,8 +343,8 @@ mod tests {
 
     #[test]
     fn exec_is_for_the_host_pod_alone_and_the_lease_for_apply() {
-        let places = |work, via, subject: &str| -> Vec<_> {
-            let about = needs(work, &host(via))
+        let places = |access, via, subject: &str| -> Vec<_> {
+            let about = needs(access, &host(via))
                 .into_iter()
                 .filter(|need| need.full_resource() == subject);
             about
@@ -360,12 +353,12 @@ mod tests {
                 .collect()
         };
         assert_eq!(
-            places(Work::Apply, Via::Pod, "pods/exec"),
+            places(Access::Apply, Via::Pod, "pods/exec"),
             ["get 123", "create 123"]
         );
-        assert!(places(Work::Apply, Via::Ssh, "pods/exec").is_empty());
-        assert!(places(Work::Drain, Via::Pod, "leases").is_empty());
+        assert!(places(Access::Apply, Via::Ssh, "pods/exec").is_empty());
+        assert!(places(Access::Drain, Via::Pod, "leases").is_empty());
         let lease = ["create", "get", "update", "delete"].map(|verb| format!("{verb} kube-system"));
-        assert_eq!(places(Work::Apply, Via::Pod, "leases"), lease);
+        assert_eq!(places(Access::Apply, Via::Pod, "leases"), lease);
     }
 }

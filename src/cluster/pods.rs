@@ -6,15 +6,17 @@ use http::Method;
 use k8s_openapi::api::core::v1::{Pod as FullPod, PodSpec};
 use serde_json::{Value, json};
 
-use super::api::{Api, ApiError, decode, encode};
+use super::api::{Api, decode, encode};
+use super::feed::Feed;
 use super::manifests;
-use super::wire::{WirePod, quantity};
+use super::wire::{Object, WirePod, quantity};
 use crate::model::node::Node;
 use crate::model::own_pod::OwnPod;
 use crate::model::pod::Pod;
 use crate::model::pod::PodRef;
 use crate::model::version::Version;
 use crate::plan::HostPod;
+use crate::ports::{ApiError, EvictionAnswer};
 
 pub(super) fn collection(namespace: &str) -> String {
     format!("/api/v1/namespaces/{}/pods", encode(namespace))
@@ -24,14 +26,13 @@ pub(super) fn path(namespace: &str, name: &str) -> String {
     format!("{}/{}", collection(namespace), encode(name))
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum Evicted {
-    Accepted,
-    Gone,
-    ByBudget(String),
-    /// Throttling, a webhook that asks for time, a namespace on its way out, or a passing failure.
-    Later(String, Duration),
-    Never(String),
+pub async fn on_node(api: &Api, node: &str) -> Result<Vec<Pod>, ApiError> {
+    let (objects, _) = Feed::pods(Some(node)).list(api).await?;
+    let pod = |object| match object {
+        Object::Pod(pod) => Some(*pod),
+        _ => None,
+    };
+    Ok(objects.into_iter().filter_map(pod).collect())
 }
 
 fn eviction(pod: &PodRef, server: Version, grace_seconds: Option<u32>) -> Value {
@@ -52,7 +53,7 @@ pub async fn evict(
     pod: &PodRef,
     server: Version,
     grace_seconds: Option<u32>,
-) -> Evicted {
+) -> EvictionAnswer {
     let url = format!("{}/eviction", path(&pod.object.namespace, &pod.object.name));
     match api
         .send(
@@ -62,42 +63,42 @@ pub async fn evict(
         )
         .await
     {
-        Ok(_) => Evicted::Accepted,
+        Ok(_) => EvictionAnswer::Accepted,
         Err(error) => classify(&error),
     }
 }
 
-fn classify(error: &ApiError) -> Evicted {
+fn classify(error: &ApiError) -> EvictionAnswer {
     let message = error.to_string();
     let later = |seconds: u64| {
-        Evicted::Later(
+        EvictionAnswer::Later(
             message.clone(),
-            error.retry_after().unwrap_or(Duration::from_secs(seconds)),
+            error.retry_after.unwrap_or(Duration::from_secs(seconds)),
         )
     };
-    match error.code() {
-        Some(404) => Evicted::Gone,
+    match error.code {
+        Some(404) => EvictionAnswer::Gone,
         Some(429)
             if error.has_cause("DisruptionBudget")
                 || message.contains("violate the pod's disruption budget") =>
         {
-            Evicted::ByBudget(message)
+            EvictionAnswer::ByBudget(message)
         }
         Some(403) if error.has_cause("NamespaceTerminating") => later(30),
         // A negative budget, or too many disruptions that the controller has yet to confirm.
         Some(403)
             if message.contains("disruptions allowed") || message.contains("DisruptedPods") =>
         {
-            Evicted::ByBudget(message)
+            EvictionAnswer::ByBudget(message)
         }
         Some(500) if message.contains("more than one PodDisruptionBudget") => {
-            Evicted::Never(message)
+            EvictionAnswer::Never(message)
         }
         // 1.26 can report a failed precondition for the right pod, so the watch decides whether it is gone.
         Some(409) => later(1),
         Some(429) => later(5),
-        _ if error.is_passing() => later(2),
-        _ => Evicted::Never(message),
+        _ if error.is_passing() || error.is_unauthorized() => later(2),
+        _ => EvictionAnswer::Never(message),
     }
 }
 
@@ -116,18 +117,18 @@ pub async fn delete_now(api: &Api, pod: &PodRef, unchanged: bool) -> Result<bool
         .await
     {
         Ok(_) => Ok(true),
-        Err(error) if matches!(error.code(), Some(404 | 409)) => Ok(false),
+        Err(error) if matches!(error.code, Some(404 | 409)) => Ok(false),
         Err(error) => Err(error),
     }
 }
 
-/// Shows the pod to admission without creating it. The inner error says how admission would spoil it.
+/// Shows the pod to admission without creating it. Says how admission would refuse or spoil it.
 pub async fn dry_run(
     api: &Api,
     own: &OwnPod,
     node: &Node,
     settings: &HostPod,
-) -> Result<Result<(), String>, ApiError> {
+) -> Result<Option<String>, ApiError> {
     let manifest = manifests::own(own, node, settings);
     let url = format!(
         "{}?dryRun=All",
@@ -139,15 +140,17 @@ pub async fn dry_run(
     );
     let admitted = match api.call(Method::POST, &url, Some(&manifest)).await {
         Ok(body) => decode::<FullPod>(&body)?,
-        Err(error) if error.is_passing() || error.code() == Some(409) => return Err(error),
-        Err(error) => return Ok(Err(error.to_string())),
+        Err(error) if error.is_passing() || error.is_unauthorized() || error.code == Some(409) => {
+            return Err(error);
+        }
+        Err(error) => return Ok(Some(error.to_string())),
     };
     let sent: FullPod = decode(manifest.to_string().as_bytes())?;
     Ok(spoilt(
         &sent.spec.unwrap_or_default(),
         &admitted.spec.unwrap_or_default(),
     )
-    .map_or(Ok(()), |why| Err(format!("admission {why}"))))
+    .map(|why| format!("admission {why}")))
 }
 
 fn spoilt(sent: &PodSpec, admitted: &PodSpec) -> Option<&'static str> {
@@ -231,28 +234,47 @@ mod tests {
     fn refusals_are_told_apart() {
         let refusal = |code: u16, message: &str, cause: &str| {
             let status = json!({"code": code, "message": message, "details": {"causes": [{"reason": cause}]}});
-            classify(&ApiError::Refused(serde_json::from_value(status).unwrap()))
+            classify(
+                &serde_json::from_value::<kube::core::Status>(status)
+                    .unwrap()
+                    .into(),
+            )
         };
         assert!(matches!(
             refusal(429, "", "DisruptionBudget"),
-            Evicted::ByBudget(_)
+            EvictionAnswer::ByBudget(_)
         ));
         assert!(matches!(
             refusal(429, "Too many requests", ""),
-            Evicted::Later(..)
+            EvictionAnswer::Later(..)
         ));
         assert!(matches!(
             refusal(403, "", "NamespaceTerminating"),
-            Evicted::Later(..)
+            EvictionAnswer::Later(..)
         ));
-        assert!(matches!(refusal(403, "forbidden", ""), Evicted::Never(_)));
+        assert!(matches!(
+            refusal(403, "forbidden", ""),
+            EvictionAnswer::Never(_)
+        ));
         assert!(matches!(
             refusal(500, "This pod has more than one PodDisruptionBudget", ""),
-            Evicted::Never(_)
+            EvictionAnswer::Never(_)
         ));
-        assert!(matches!(refusal(500, "etcd", ""), Evicted::Later(..)));
-        assert!(matches!(refusal(409, "", ""), Evicted::Later(..)));
-        assert_eq!(refusal(404, "", ""), Evicted::Gone);
+        assert!(matches!(
+            refusal(500, "etcd", ""),
+            EvictionAnswer::Later(..)
+        ));
+        assert!(matches!(refusal(409, "", ""), EvictionAnswer::Later(..)));
+        for starting in [
+            "User \"a\" cannot create resource",
+            "not yet ready to handle request",
+        ] {
+            assert!(
+                matches!(refusal(403, starting, ""), EvictionAnswer::Later(..)),
+                "{starting}"
+            );
+        }
+        assert_eq!(refusal(404, "", ""), EvictionAnswer::Gone);
     }
 
     #[test]

@@ -3,15 +3,31 @@
 use std::time::Duration;
 
 use crate::model::finding::Finding;
-use crate::model::journal::{Closed, Stage};
-use crate::model::own_pod::OwnPod;
-use crate::model::pod::PodRef;
-use crate::model::record::{Phase, Record};
-
-use crate::plan::Step;
-use crate::safety::Clean;
-
+use crate::model::journal::Closed;
 use crate::model::mend::Mend;
+use crate::model::own_pod::OwnPod;
+use crate::model::phase::Phase;
+use crate::model::pod::{PodRef, Role};
+use crate::model::record::Record;
+use crate::model::report::NodeOutcome;
+use crate::model::text::some_of;
+use crate::safety::{Clean, Launch};
+
+/// What a command wants of a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Goal {
+    Apply,
+    Drain,
+    Repair {
+        force_delete: bool,
+    },
+    Release {
+        /// Accept any restarted, Ready kubelet in place of the target.
+        abandon: bool,
+        /// The operator named this node, and so accepts that its workloads have not settled.
+        by_name: bool,
+    },
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Eviction {
@@ -27,15 +43,15 @@ pub enum Action {
     /// Look at the host, and ask the API server whether what we have of the node and its pods is current.
     Recheck,
     /// In one patch: cordon, label, keep autoscalers away, and write the record.
-    Hold(Record),
+    Cordon(Record),
     Write(Record),
     Uncordon(Record),
-    /// Remove the last of our marks.
-    Forget(Record),
+    /// Remove our label and the autoscalers' guards, and write the record, which for a free node removes it.
+    Unmark(Record),
     Create(OwnPod),
     /// Delete a pod of ours.
     Remove(PodRef),
-    /// Delete a held pod if it is still unbound, so that its controller makes one that the scheduler tries at once.
+    /// Delete a pod that the fence kept out, if it is still unbound, so that its controller makes one that the scheduler tries at once.
     Wake(PodRef),
     ForceDelete(PodRef),
     /// Each inner list shares a budget and goes one pod at a time.
@@ -43,32 +59,43 @@ pub enum Action {
     Mend(Vec<Mend>),
     /// Remove leftover directories; a failure is only reported.
     Tidy(Vec<Mend>),
-    /// Start a `prepare` or `confirm` step.
+    /// Make the visit's directory, which shows that the journal can be written.
+    OpenVisit {
+        visit: u32,
+    },
     Start {
         visit: u32,
-        stage: Stage,
-        step: Step,
+        launch: Launch,
     },
     /// Leave the rollback watchdog on the node. Its guard lets the `uncounted` pod volumes through.
     Arm {
         visit: u32,
         uncounted: Vec<String>,
     },
-    Upgrade {
-        visit: u32,
-        step: Step,
-        proof: Clean,
-    },
+    /// Set entries of the journal aside, so that their steps can run again.
     Retire {
         visit: u32,
         entries: Vec<String>,
     },
-    Close {
+    CloseVisit {
         visit: u32,
         how: Closed,
     },
     /// Report a proof that no step needs.
-    Announce(Clean),
+    Announce(Box<Clean>),
+}
+
+impl Action {
+    pub fn is_part_of_an_eviction(&self) -> bool {
+        matches!(
+            self,
+            Self::Evict(_)
+                | Self::Create(OwnPod {
+                    role: Role::Interlock,
+                    ..
+                })
+        )
+    }
 }
 
 /// Each kind of wait has its own allowance of time.
@@ -84,7 +111,7 @@ pub enum Clock {
     Release,
     Settle,
     /// The host cannot be seen.
-    Blind,
+    HostUnseen,
     /// Evidence is being gathered afresh.
     Evidence,
     /// The API server or the Lease cannot be relied on, or an action keeps failing.
@@ -117,6 +144,16 @@ impl Wait {
         }
     }
 
+    /// A wait for these findings to go.
+    pub fn until_gone(clock: Clock, limit: Duration, findings: Vec<Finding>) -> Self {
+        let mut messages: Vec<&str> = findings
+            .iter()
+            .map(|finding| finding.message.as_str())
+            .collect();
+        messages.dedup();
+        Self::new(clock, limit, some_of(messages)).reporting(findings)
+    }
+
     pub fn on_host(self) -> Self {
         Self {
             watch_host: true,
@@ -134,8 +171,8 @@ pub enum Then {
     /// Decide again.
     Again,
     Wait(Box<Wait>),
-    /// The work on this node is done; a few words say how, and notes may say more.
-    Done(&'static str, Vec<Finding>),
+    /// The work on this node is done, and notes may say more.
+    Done(NodeOutcome, Vec<Finding>),
     Stop(Vec<Finding>),
 }
 
@@ -164,11 +201,11 @@ impl Decision {
         }
     }
 
-    pub fn done(phase: Phase, state: &'static str) -> Self {
+    pub fn done(phase: Phase, outcome: NodeOutcome) -> Self {
         Self {
             phase,
             actions: Vec::new(),
-            then: Then::Done(state, Vec::new()),
+            then: Then::Done(outcome, Vec::new()),
         }
     }
 

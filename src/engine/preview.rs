@@ -1,6 +1,7 @@
 //! What a dry run says would happen on a node.
 
-use super::{Goal, repair};
+use super::decision::Goal;
+use super::inputs::{to_evict, to_force_delete};
 use crate::model::finding::Finding;
 use crate::model::journal::Stage;
 use crate::model::mend::Mend;
@@ -8,88 +9,53 @@ use crate::model::pod::Pod;
 use crate::model::preview::Preview;
 use crate::model::rule::Rule;
 use crate::plan::Spec;
-use crate::rules::mends;
-use crate::rules::{inspect, target};
+use crate::rules::{inspect, mends, target};
 use crate::safety::fence;
 use crate::view::NodeView;
 use crate::view::inventory::Stale;
 
 /// `findings` are the node's own, which tell what has nowhere else to run.
 pub fn of(goal: Goal, spec: &Spec, view: &NodeView, findings: &[Finding]) -> Preview {
-    let repairing = matches!(goal, Goal::Repair { .. });
-    let evicted: Vec<&Pod> = if repairing {
-        repair::affected(view)
-    } else {
-        view.to_evict(&spec.drain)
-            .into_iter()
-            .map(|(_, pod)| pod)
-            .collect()
+    let is_repair = matches!(goal, Goal::Repair { .. });
+    let evicted: Vec<&Pod> = to_evict(goal, spec, view)
+        .into_iter()
+        .map(|(_, pod)| pod)
+        .collect();
+    let actions = actions_on_host(goal, spec, view);
+    let is_untouched = match goal {
+        Goal::Apply => !inspect::needs_visit(view, spec),
+        _ => is_repair && evicted.is_empty() && actions.is_empty(),
     };
+    if is_untouched {
+        return Preview::default();
+    }
     let stays_down = |pod: &Pod| {
-        let stranded = |finding: &Finding| {
+        let is_stranded = |finding: &Finding| {
             matches!(finding.rule, Rule::NoRoom | Rule::LocalVolumePinsPod)
                 && finding.object == Some(pod.object())
         };
         pod.is_live()
             && (pod.is_owned_by("DaemonSet")
                 || pod.owner.is_none()
-                || findings.iter().any(stranded))
+                || findings.iter().any(is_stranded))
     };
-    let mut actions: Vec<String> = Vec::new();
-    let steps = |stage: Stage| {
-        spec.steps_for(view.node)
-            .of(stage)
-            .iter()
-            .map(move |step| format!("run step {}", stage.entry(&step.name)))
-    };
-    let upgrading = goal == Goal::Apply && !target::is_reached(view, &spec.target);
-    actions.extend(steps(Stage::Prepare).filter(|_| upgrading));
-    if repairing || spec.repair.stale_mounts {
-        actions.extend(planned_mends(view, repairing).iter().map(Mend::describe));
-    }
-    if let (
-        Goal::Repair {
-            force_delete: true, ..
-        },
-        Some(inventory),
-    ) = (goal, &view.inventory)
-    {
-        let stuck = view
-            .pods()
-            .filter(|pod| mends::can_force_delete(view, inventory, pod));
-        actions.extend(stuck.map(|pod| format!("force-delete {}", pod.object())));
-    }
-    let lacks_steps = upgrading && spec.steps_for(view.node).upgrade.is_empty();
-    actions.extend(
-        lacks_steps.then(|| "nothing yet: apply needs a step under spec.steps.upgrade".into()),
-    );
-    actions.extend(
-        steps(Stage::Upgrade)
-            .chain(steps(Stage::Confirm))
-            .filter(|_| upgrading),
-    );
-    let migrated = if repairing {
+    let migrated = if is_repair {
         Vec::new()
     } else {
         target::migrating(view, &spec.target)
     };
-    let untouched = repairing && evicted.is_empty() && actions.is_empty()
-        || (goal == Goal::Apply && !inspect::needs_visit(view, spec));
-    if untouched {
-        return Preview::default();
-    }
+    let terms = fence::terms(view.cluster, view.node);
+    let left = view
+        .pods()
+        .filter(|pod| pod.role().is_none() && !evicted.contains(pod));
     Preview {
         evicted: evicted.iter().map(|pod| pod.object()).collect(),
-        fenced: fence::terms(view.cluster, view.node)
+        fenced: terms
             .into_iter()
             .filter_map(|term| term.daemon_set)
             .collect(),
         migrated: migrated.iter().map(|volume| volume.object()).collect(),
-        left: view
-            .pods()
-            .filter(|pod| pod.role().is_none() && !evicted.contains(pod))
-            .map(Pod::object)
-            .collect(),
+        left: left.map(Pod::object).collect(),
         down: evicted
             .iter()
             .filter(|pod| stays_down(pod))
@@ -97,6 +63,37 @@ pub fn of(goal: Goal, spec: &Spec, view: &NodeView, findings: &[Finding]) -> Pre
             .collect(),
         actions,
     }
+}
+
+fn actions_on_host(goal: Goal, spec: &Spec, view: &NodeView) -> Vec<String> {
+    let is_repair = matches!(goal, Goal::Repair { .. });
+    let runs_steps = goal == Goal::Apply && !target::is_reached(view, &spec.target);
+    let steps = spec.steps_for(view.node);
+    let run = |stage: Stage| {
+        steps
+            .of(stage)
+            .iter()
+            .map(move |step| format!("run step {}", stage.entry(&step.name)))
+    };
+    let mut actions: Vec<String> = Vec::new();
+    if runs_steps {
+        actions.extend(run(Stage::Prepare));
+    }
+    if is_repair || spec.repair.stale_mounts {
+        actions.extend(planned_mends(view, is_repair).iter().map(Mend::describe));
+    }
+    actions.extend(
+        to_force_delete(goal, view)
+            .iter()
+            .map(|pod| format!("force-delete {}", pod.object())),
+    );
+    if runs_steps {
+        if steps.upgrade.is_empty() {
+            actions.push("nothing yet: apply needs a step under spec.steps.upgrade".into());
+        }
+        actions.extend(run(Stage::Upgrade).chain(run(Stage::Confirm)));
+    }
+    actions
 }
 
 /// The mends that will be due once the evictions are over.
@@ -120,10 +117,8 @@ fn planned_mends(view: &NodeView, with_leftovers: bool) -> Vec<Mend> {
             .iter()
             .map(|mount| Mend::Unmount(mount.path().clone())),
     );
-    planned.extend(
-        mends::leftovers(view, inventory)
-            .into_iter()
-            .filter(|_| with_leftovers),
-    );
+    if with_leftovers {
+        planned.extend(mends::leftovers(view, inventory));
+    }
     planned
 }

@@ -1,366 +1,293 @@
-//! Gives a node back: unfence, uncordon, wake what was held, let it settle, and remove the record last.
+//! Gives a node back: unfence, uncordon, wake what was kept out, let it settle, and remove the record last.
 
-use std::collections::HashMap;
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
-use super::{Action, Clock, Decision, Flow, Goal, Situation, Then, Wait, anchors, reasons};
+use super::decision::{Action, Clock, Decision, Goal, Then, Wait};
+use super::inputs::{Flow, Inputs};
+use super::{own_pods, transitions};
 use crate::model::finding::{Finding, ObjectRef};
-use crate::model::journal::{Closed, Stage, StepState, WATCHDOG};
+use crate::model::phase::Phase;
 use crate::model::pod::{Pod, Role};
-use crate::model::record::{Change, Evicted, Phase, Record, Run};
-use crate::model::rule::Rule;
+use crate::model::record::Record;
+use crate::model::report::NodeOutcome;
+use crate::model::rule::{Rule, Severity};
+use crate::model::state::{Change, DrainPhase, NodeState, Run, RunResult, Work};
 use crate::model::text::quote;
 use crate::model::version::Version;
-use crate::safety::{confirm, fence};
+use crate::rules::settle;
+use crate::safety::confirm;
 use crate::view::NodeView;
 
 const PATIENCE: Duration = Duration::from_secs(30);
-/// From here on, deleting a fence no longer makes the scheduler try the pods that it held.
+/// From here on, deleting a fence no longer makes the scheduler try the pods that it kept out.
 const QUEUEING_HINTS_SINCE: Version = Version::v1(32, 0);
 
-/// The `release` command.
-pub(super) fn on_request(
-    situation: Situation,
-    record: Option<&Record>,
-    abandon: bool,
-) -> Flow<Decision> {
-    let Situation { view, .. } = situation;
-    let Some(record) = record else {
-        // A record that was removed by hand, or that came with a restored Node, leaves the rest behind.
-        let has_remains = view.pods().any(|pod| {
-            matches!(
-                pod.role(),
-                Some(Role::Fence | Role::Interlock | Role::Anchor)
-            )
-        }) || view.node.labels.contains_key(fence::TOPOLOGY_LABEL);
-        let adopted = Record::new(&view.node.uid, view.now).in_phase(Phase::Release, view.now);
-        return Break(if has_remains {
-            Decision::act(Phase::Release, vec![Action::Write(adopted)])
-        } else {
-            Decision::done(Phase::Release, "not held")
-        });
-    };
-    if record.phase >= Phase::Release {
-        return Continue(proceed(situation, record));
-    }
-    let mut actions = Vec::new();
-    if let (Some(run), Some(change)) = (&record.run, &record.change) {
-        situation.with_fresh_look(record.phase)?;
-        match judge_change(view, record, run, change, abandon) {
-            Ok(how) => actions.push(Action::Close {
-                visit: run.visit,
-                how,
-            }),
-            Err(gap) => {
-                let remedy = format!(
-                    "Finish it with unmoor apply. Or restart the kubelet by hand while the node is drained, and then: unmoor release --abandon {}",
-                    quote(&view.node.name)
-                );
-                let finding = Finding::new(
-                    Rule::NotConfirmed,
-                    format!(
-                        "a change has started and {gap}, so the next restart could be an undrained upgrade"
-                    ),
-                );
-                let findings = [finding.about(view.node.object()).remedy(remedy)]
-                    .into_iter()
-                    .chain(view.inventory.is_none().then(|| view.unreachable()));
-                return Break(Decision::stop(record.phase, findings.collect()));
-            }
+/// The `release` command ends whatever work holds the node.
+pub(super) fn end(inputs: Inputs) -> Flow<Decision> {
+    match &inputs.record().state {
+        NodeState::Free if !own_pods::has_remains(inputs.view.cluster, inputs.view.node) => {
+            return Break(Decision::done(Phase::Release, NodeOutcome::NotHeld));
         }
+        NodeState::Upgrading(run, change) | NodeState::Confirming(run, change) => {
+            close_change(inputs, run, change)?
+        }
+        _ => {}
     }
     // The run ends here, so that a later `apply` does not take this release for its own finished work.
-    actions.push(Action::Write(Record {
-        run: None,
-        change: None,
-        ..record.in_phase(Phase::Release, view.now)
-    }));
-    Continue(Decision::act(Phase::Release, actions))
+    Continue(Decision::act(
+        Phase::Release,
+        vec![inputs.enter(NodeState::Releasing(Work::Ended))],
+    ))
 }
 
-/// How to close the journal, or why the node must stay held.
-fn judge_change(
-    view: &NodeView,
-    record: &Record,
-    run: &Run,
-    change: &Change,
-    abandon: bool,
-) -> Result<Closed, String> {
-    let host = view.host().ok_or("the host cannot be seen")?;
-    let entries = || {
-        host.journal
-            .entries(run.visit)
-            .filter(|(name, _)| *name != WATCHDOG && !Stage::Prepare.owns(name))
+/// Continues once the visit is closed, so that no step can start, and a look since then still allows the release.
+fn close_change(inputs: Inputs, run: &Run, change: &Change) -> Flow {
+    let (view, node) = (inputs.view, inputs.view.node);
+    inputs.with_fresh_look(inputs.phase())?;
+    let refusal = |gap: &str| {
+        let message = format!(
+            "a change has started and {gap}, so the next restart could be an undrained upgrade"
+        );
+        Finding::new(Rule::NotConfirmed, message)
+            .about(node.object())
+            .remedy(transitions::way_out(node).unwrap_or_default())
     };
-    if let Some((name, _)) = entries().find(|(_, entry)| entry.state == StepState::Running) {
-        return Err(format!("step {name} still runs"));
-    }
-    let changing = || {
-        entries()
-            .filter(|(name, _)| !Stage::Confirm.owns(name))
-            .map(|(_, entry)| entry)
+    let Some(host) = view.host() else {
+        return Break(Decision::stop(
+            inputs.phase(),
+            vec![refusal("the host cannot be seen"), view.unreachable()],
+        ));
     };
-    let rolled_back = entries().any(|(name, _)| Stage::Rollback.owns(name))
-        && host
-            .journal
-            .entry(run.visit, WATCHDOG)
-            .is_some_and(|entry| entry.state == StepState::Exited(0));
-    if abandon || rolled_back {
-        let last = changing().max_by_key(|entry| entry.started);
-        return confirm::restart_gap(view.node, view.host(), change, last)
-            .map_or(Ok(Closed::Abandoned), Err);
-    }
-    let passed = entries()
-        .filter(|(name, entry)| Stage::Confirm.owns(name) && entry.state == StepState::Exited(0))
-        .count();
-    let gap = confirm::restart_gap(
-        view.node,
-        view.host(),
-        change,
-        changing().min_by_key(|entry| entry.started),
-    )
-    .or_else(|| {
-        confirm::target_gap(
-            view.cluster,
-            view.node,
-            view.host(),
-            run.kubelet_version.as_ref(),
-            &run.feature_gates,
-        )
-    })
-    .or_else(|| {
-        (record.phase != Phase::Confirm || passed < run.confirm_steps)
-            .then(|| "not all its steps have succeeded".into())
-    });
-    gap.map_or(Ok(Closed::Confirmed), Err)
-}
-
-pub(super) fn proceed(situation: Situation, record: &Record) -> Decision {
-    let Situation { view, .. } = situation;
-    let fences = view.own_pods(Role::Fence);
-    let removals: Vec<Action> = fences
-        .chain(anchors::needless(situation, true))
-        .map(|pod| Action::Remove(pod.into()))
-        .collect();
-    if !removals.is_empty() {
-        return Decision::wait(record.phase, Wait::new(Clock::Release, PATIENCE, ""))
-            .after(removals);
-    }
-    if record.phase == Phase::Release {
-        // The record stays in this phase until the held pods are woken, so a crash in between repeats it.
-        let mut actions: Vec<Action> = Vec::new();
-        if record.cordoned {
-            actions.push(Action::Uncordon(Record {
-                cordoned: false,
-                ..record.clone()
-            }));
-        } else {
-            actions.extend(
-                view.cluster
-                    .unbound_pods()
-                    .filter(|pod| was_held(view, record, pod))
-                    .map(|pod| Action::Wake(pod.into())),
-            );
-            actions.push(Action::Write(record.in_phase(Phase::Settle, view.now)));
+    let abandon = matches!(inputs.goal, Goal::Release { abandon: true, .. });
+    match confirm::may_release(view.cluster, node, host, run, change, abandon) {
+        Err(gap) => Break(Decision::stop(inputs.phase(), vec![refusal(&gap)])),
+        // No step can start where the journal cannot be written either.
+        Ok(_) if host.journal.closing(run.visit).is_some() || host.journal_fault.is_some() => {
+            Continue(())
         }
-        return Decision::act(Phase::Release, actions);
+        Ok(how) => {
+            let wait = Wait::new(Clock::Release, PATIENCE, "");
+            Break(
+                Decision::wait(inputs.phase(), wait).after(vec![Action::CloseVisit {
+                    visit: run.visit,
+                    how,
+                }]),
+            )
+        }
     }
-    let lingering: Vec<Finding> = view
-        .pods()
-        .filter(|pod| matches!(pod.role(), Some(Role::Anchor | Role::Interlock)))
-        .map(|pod| lingering(view, pod))
-        .collect();
-    if !lingering.is_empty() {
-        return Decision::wait(
-            Phase::Release,
-            Wait::new(Clock::Release, PATIENCE, reasons(&lingering))
-                .on_host()
-                .reporting(lingering),
-        );
+}
+
+/// After `actions`, goes on to the release, or gives the node back to the `drain` that held it first.
+pub(super) fn hand_over(
+    inputs: Inputs,
+    run: &Run,
+    result: RunResult,
+    mut actions: Vec<Action>,
+) -> Decision {
+    if !run.was_drained {
+        actions.push(inputs.enter(NodeState::Releasing(Work::Plan(run.clone(), result))));
+        return Decision::act(inputs.phase(), actions);
     }
-    let forget = Action::Forget(record.clone());
-    let unsettled = if situation.goal == Goal::Apply {
-        unsettled(view, record)
-    } else {
-        Vec::new()
-    };
-    if !unsettled.is_empty() {
-        let wait = Wait::new(
-            Clock::Settle,
-            situation.spec.timeouts.settle,
-            reasons(&unsettled),
-        )
-        .reporting(unsettled);
-        return Decision::wait(
-            Phase::Settle,
-            Wait {
-                finally: Some(forget),
-                ..wait
-            },
-        );
-    }
-    let phase = if situation.goal == Goal::Apply {
-        Phase::Settle
-    } else {
-        Phase::Release
+    actions.push(inputs.enter(NodeState::Draining(DrainPhase::Verify)));
+    let then = match ending(inputs, run, result) {
+        Then::Done(NodeOutcome::Upgraded, notes) => {
+            Then::Done(NodeOutcome::UpgradedStillHeld, notes)
+        }
+        Then::Done(_, notes) => Then::Done(NodeOutcome::MendedStillHeld, notes),
+        stop => stop,
     };
     Decision {
-        phase,
-        actions: vec![forget],
-        then: ending(situation, record),
+        phase: Phase::Confirm,
+        actions,
+        then,
     }
 }
 
-fn lingering(view: &NodeView, pod: &Pod) -> Finding {
-    let message = format!(
-        "{} stays until pv/{} is seen to be unmounted",
-        pod.object(),
-        pod.covers.join(", pv/")
-    );
-    let remedy = format!(
-        "See what holds it with unmoor scan {0}, end that, and then: unmoor release {0}",
-        quote(&view.node.name)
-    );
-    Finding::new(Rule::VolumeMounted, message)
-        .about(pod.object())
-        .remedy(remedy)
+/// The states `Releasing`, `Settling` and `Unsettled`.
+pub(super) fn finish(inputs: Inputs) -> Flow<Decision> {
+    remove_own_pods(inputs)?;
+    if let NodeState::Releasing(work) = &inputs.record().state {
+        return Break(reopen(inputs, work));
+    }
+    await_anchors(inputs)?;
+    Continue(match (&inputs.record().state, inputs.goal) {
+        (_, Goal::Release { by_name: true, .. }) => set_free(
+            Phase::Release,
+            Then::Done(NodeOutcome::Released, Vec::new()),
+        ),
+        (NodeState::Settling(Work::Plan(run, result)) | NodeState::Unsettled(run, result), _) => {
+            settle(inputs, run, *result)
+        }
+        (_, Goal::Repair { .. }) => {
+            set_free(Phase::Release, Then::Done(NodeOutcome::Mended, Vec::new()))
+        }
+        _ => set_free(
+            Phase::Release,
+            Then::Done(NodeOutcome::Released, Vec::new()),
+        ),
+    })
+}
+
+fn remove_own_pods(inputs: Inputs) -> Flow {
+    let pods = inputs
+        .view
+        .own_pods(Role::Fence)
+        .chain(own_pods::needless(inputs.view));
+    let removals: Vec<Action> = pods.map(|pod| Action::Remove(pod.into())).collect();
+    if removals.is_empty() {
+        return Continue(());
+    }
+    Break(Decision::wait(inputs.phase(), Wait::new(Clock::Release, PATIENCE, "")).after(removals))
+}
+
+/// The node stays `Releasing` until the pods that were kept out are woken, so a crash in between repeats that.
+fn reopen(inputs: Inputs, work: &Work) -> Decision {
+    let (view, record) = (inputs.view, inputs.record());
+    if record.own_cordon {
+        let uncordon = Action::Uncordon(Record {
+            own_cordon: false,
+            ..record.clone()
+        });
+        return Decision::act(Phase::Release, vec![uncordon]);
+    }
+    let kept_out = view
+        .cluster
+        .unbound_pods()
+        .filter(|pod| was_kept_out(view, pod));
+    let mut actions: Vec<Action> = kept_out.map(|pod| Action::Wake(pod.into())).collect();
+    actions.push(inputs.enter(NodeState::Settling(work.clone())));
+    Decision::act(Phase::Release, actions)
 }
 
 /// Whether an unbound pod waits for this node because of the fence. Its controller replaces it at no cost.
-fn was_held(view: &NodeView, record: &Record, pod: &Pod) -> bool {
-    let Some(owner) = pod.owner.as_ref().filter(|_| pod.is_live()) else {
+fn was_kept_out(view: &NodeView, pod: &Pod) -> bool {
+    let Some(owner) = &pod.owner else {
         return false;
     };
-    let evicted = record
-        .evicted
-        .iter()
-        .any(|evicted| evicted.uid == owner.uid);
-    match owner.kind.as_str() {
+    let was_evicted = view.node.record.has_evicted_from(pod);
+    let waits_for_the_fence = match owner.kind.as_str() {
         "DaemonSet" => {
-            (evicted || pod.has_counted_volume())
-                && !pod.placement.node_affinity.is_empty()
-                && pod.placement.selects(view.node)
+            (was_evicted || pod.has_counted_volume()) && !pod.placement.node_affinity.is_empty()
         }
         "ReplicaSet" | "StatefulSet" => {
-            evicted
+            was_evicted
                 && view.cluster.server >= QUEUEING_HINTS_SINCE
                 && pod.placement.tolerates_cordon()
-                && pod.placement.selects(view.node)
         }
         _ => false,
-    }
-}
-
-/// The ready pods of each owner; for a DaemonSet, only on this node.
-pub(super) fn ready_counts(view: &NodeView, owners: &[Evicted]) -> Vec<u32> {
-    let mut counts: HashMap<&str, u32> =
-        owners.iter().map(|owner| (owner.uid.as_str(), 0)).collect();
-    for pod in view
-        .cluster
-        .every_pod()
-        .filter(|pod| pod.ready && pod.is_live())
-    {
-        let owner = pod
-            .owner
-            .as_ref()
-            .filter(|owner| owner.kind != "DaemonSet" || pod.node == view.node.name);
-        if let Some(count) = owner.and_then(|owner| counts.get_mut(owner.uid.as_str())) {
-            *count += 1;
-        }
-    }
-    owners
-        .iter()
-        .map(|owner| counts[owner.uid.as_str()])
-        .collect()
-}
-
-fn unsettled(view: &NodeView, record: &Record) -> Vec<Finding> {
-    let (cluster, node) = (view.cluster, view.node);
-    let wanted = |owner: &Evicted| {
-        let is_its = |pod: &Pod| pod.owner.as_ref().is_some_and(|own| own.uid == owner.uid);
-        match (
-            owner.kind.as_str(),
-            cluster.workloads.get(&owner.kind, &owner.uid),
-        ) {
-            ("DaemonSet", Some(set)) => {
-                let tolerated = node.taints.iter().all(|taint| {
-                    taint.key.starts_with("node.kubernetes.io/")
-                        || set.template.placement.tolerates(taint)
-                });
-                u32::from(tolerated && set.template.placement.selects(node))
-            }
-            ("Job", _) | ("DaemonSet" | "ReplicaSet" | "StatefulSet", None) => 0,
-            // What needs a node that someone else has cordoned cannot come back through us.
-            _ if node.cordoned
-                && cluster
-                    .unbound_pods()
-                    .any(|pod| is_its(pod) && pod.problem.is_some()) =>
-            {
-                0
-            }
-            (_, Some(workload)) => workload.desired,
-            // Nothing says how many pods an operator wants, and some never replace theirs.
-            (_, None)
-                if cluster
-                    .every_pod()
-                    .any(|pod| is_its(pod) && pod.is_live() && !pod.ready) =>
-            {
-                u32::MAX
-            }
-            (_, None) => 0,
-        }
-        .min(owner.ready)
     };
-    let short = record
-        .evicted
-        .iter()
-        .zip(ready_counts(view, &record.evicted))
-        .map(|(owner, ready)| (owner, ready, wanted(owner)));
-    short
-        .filter(|(_, ready, wanted)| ready < wanted)
-        .map(|(owner, ready, wanted)| {
-            let object = ObjectRef::new(&owner.kind, &owner.namespace, &owner.name);
-            let remedy = format!(
-                "See why with kubectl get pods -n {}, then run apply again for the remaining nodes.",
-                quote(&owner.namespace)
-            );
-            Finding::new(Rule::NotSettled, format!("{object} has {ready} of {wanted} ready"))
-                .about(object)
-                .remedy(remedy)
-        })
-        .collect()
+    waits_for_the_fence && pod.is_live() && pod.placement.selects(view.node)
 }
 
-pub(super) fn ending(situation: Situation, record: &Record) -> Then {
-    let node = situation.view.node;
-    match situation.goal {
-        Goal::Apply if record.rolled_back => {
-            let finding = Finding::new(
-                Rule::RolledBack,
-                "the new kubelet was not healthy in time, and the node rolled itself back",
-            );
-            Then::Stop(vec![finding.about(node.object()).remedy(
-                "Read the kubelet's log on the node, correct the plan, and run apply again.",
-            )])
-        }
-        Goal::Apply => {
-            let note = |volume: &ObjectRef| {
-                let message = format!(
-                    "{volume} left its mount from the other side of CSI migration, and is mounted afresh from now on"
-                );
-                Finding::new(Rule::VolumeMigrated, message).about(volume.clone())
-            };
-            Then::Done(
-                if record.change.is_some() {
-                    "upgraded"
-                } else {
-                    "mended"
-                },
-                record.migrating.iter().map(note).collect(),
-            )
-        }
-        Goal::Repair { .. } => Then::Done("mended", Vec::new()),
-        Goal::Drain | Goal::Release { .. } => Then::Done(super::RELEASED, Vec::new()),
+/// Continues once no anchor or interlock is left. Each goes only when the host shows its volume unmounted.
+fn await_anchors(inputs: Inputs) -> Flow {
+    let view = inputs.view;
+    let lingering = |pod: &Pod| {
+        let message = format!(
+            "{} stays until pv/{} is seen to be unmounted",
+            pod.object(),
+            pod.covers.join(", pv/")
+        );
+        let remedy = format!(
+            "Find the holder with unmoor scan {0}, end it, and then: unmoor release {0}",
+            quote(&view.node.name)
+        );
+        Finding::new(Rule::VolumeMounted, message)
+            .about(pod.object())
+            .remedy(remedy)
+    };
+    let findings: Vec<Finding> = view
+        .own_pods(Role::Anchor)
+        .chain(view.own_pods(Role::Interlock))
+        .map(lingering)
+        .collect();
+    if findings.is_empty() {
+        return Continue(());
     }
+    Break(Decision::wait(
+        Phase::Release,
+        Wait::until_gone(Clock::Release, PATIENCE, findings).on_host(),
+    ))
+}
+
+/// The record outlives a wait that is given up, so that the next run cannot take another node.
+fn settle(inputs: Inputs, run: &Run, result: RunResult) -> Decision {
+    let Inputs { view, spec, .. } = inputs;
+    let (blockers, accepted): (Vec<Finding>, Vec<Finding>) =
+        settle::unsettled(view.cluster, view.node, spec)
+            .into_iter()
+            .partition(Finding::is_blocker);
+    if blockers.is_empty() {
+        let mut then = match inputs.goal {
+            Goal::Apply if inputs.plan.owns(run) => ending(inputs, run, result),
+            // That was an earlier plan's turn, and this one's is still to come.
+            Goal::Apply => Then::Again,
+            _ => Then::Done(NodeOutcome::Released, Vec::new()),
+        };
+        if let Then::Done(_, notes) = &mut then {
+            notes.extend(accepted);
+        }
+        return set_free(Phase::Settle, then);
+    }
+    let leave_unsettled = Action::Unmark(Record {
+        state: NodeState::Unsettled(run.clone(), result),
+        since: view.now,
+        evicted: inputs.record().evicted.clone(),
+        ..Record::default()
+    });
+    if inputs.goal != Goal::Apply {
+        let remedy = format!(
+            "To let plans go on without it: unmoor release {}",
+            quote(&view.node.name)
+        );
+        let warn = |finding: Finding| finding.graded(Severity::Warning).remedy(&remedy);
+        let then = Then::Done(
+            NodeOutcome::LeftUnsettled,
+            blockers.into_iter().map(warn).collect(),
+        );
+        return Decision {
+            phase: Phase::Settle,
+            actions: vec![leave_unsettled],
+            then,
+        };
+    }
+    let mut wait = Wait::until_gone(Clock::Settle, spec.timeouts.settle, blockers);
+    if result == RunResult::RolledBack {
+        wait.findings.push(rolled_back(inputs));
+    }
+    wait.finally = Some(leave_unsettled);
+    Decision::wait(Phase::Settle, wait)
+}
+
+fn set_free(phase: Phase, then: Then) -> Decision {
+    Decision {
+        phase,
+        actions: vec![Action::Unmark(Record::default())],
+        then,
+    }
+}
+
+fn ending(inputs: Inputs, run: &Run, result: RunResult) -> Then {
+    let note = |volume: &ObjectRef| {
+        let message = format!(
+            "{volume} left its mount from the other side of CSI migration, and is mounted afresh from now on"
+        );
+        Finding::new(Rule::VolumeMigrated, message).about(volume.clone())
+    };
+    let notes = run.migrating.iter().map(note).collect();
+    match result {
+        RunResult::Upgraded => Then::Done(NodeOutcome::Upgraded, notes),
+        RunResult::Mended => Then::Done(NodeOutcome::Mended, notes),
+        RunResult::RolledBack => Then::Stop(vec![rolled_back(inputs)]),
+    }
+}
+
+fn rolled_back(inputs: Inputs) -> Finding {
+    Finding::new(
+        Rule::RolledBack,
+        "the new kubelet was not healthy in time, and the node rolled itself back",
+    )
+    .about(inputs.view.node.object())
+    .remedy("Read the kubelet's log on the node, correct the plan, and run apply again.")
 }

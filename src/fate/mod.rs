@@ -118,12 +118,8 @@ pub fn is_past_fence(cluster: &Cluster, pod: &Pod) -> bool {
 fn tier(cluster: &Cluster, node: &Node, drain: &Drain, pod: &Pod) -> Tier {
     let is_daemon = has_daemon_set(cluster, pod);
     // A controller that has placed a pod under the cordon can do so again.
-    let is_late = pod.owner.is_some()
-        && node
-            .record()
-            .ok()
-            .flatten()
-            .is_some_and(|record| pod.created > Some(record.since));
+    let is_late =
+        pod.owner.is_some() && node.state().is_fenced() && pod.created > Some(node.record.since);
     if pod.is_finished() && !is_daemon {
         Tier::Ordinary
     } else if providers::of(pod, drain).is_some() {
@@ -149,10 +145,5 @@ fn is_pinned(cluster: &Cluster, pod: &Pod) -> bool {
 }
 
 fn came_back(cluster: &Cluster, node: &Node, pod: &Pod) -> bool {
-    let was_evicted = node
-        .record()
-        .ok()
-        .flatten()
-        .is_some_and(|record| record.has_evicted_from(pod));
-    (was_evicted || is_pinned(cluster, pod)) && is_past_fence(cluster, pod)
+    (node.record.has_evicted_from(pod) || is_pinned(cluster, pod)) && is_past_fence(cluster, pod)
 }

@@ -2,28 +2,20 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::frame::{Sections, fields, lines, number};
+use super::frame::{Sections, fields, garbled, lines, number};
+use super::scripts::COLLECT;
 use super::session::{Session, new_mark};
 use super::survey::{self, Program, Survey};
-use super::{COLLECT, HostError};
 use crate::model::host::{ConfigFile, Host, HostPath, VolumeData};
-use crate::model::journal::JournalKey;
 use crate::plan::kubelet_config;
+use crate::ports::{HostError, LookRequest};
 use crate::upstream::backends::{is_fuse, is_network};
 use crate::upstream::paths::{DEFAULT_ROOTS, Place, locate};
-
-#[derive(Clone, Debug, Default)]
-pub struct Request {
-    pub journal: Option<JournalKey>,
-    pub kubelet_root: Option<HostPath>,
-    /// Read this file in place of the kubelet's `--config`.
-    pub config_file: Option<HostPath>,
-}
 
 /// A host, and the process whose mount namespace mends must enter.
 pub type Collected = (Host, Option<u32>);
 
-pub async fn collect(session: &mut Session, request: &Request) -> Result<Collected, HostError> {
+pub async fn collect(session: &mut Session, request: &LookRequest) -> Result<Collected, HostError> {
     let mark = new_mark();
     let mut round = async |operation: &str, arguments: Vec<Vec<u8>>, enter: Option<u32>| {
         let arguments = [vec![mark.clone().into_bytes(), operation.into()], arguments].concat();
@@ -85,7 +77,7 @@ pub async fn collect(session: &mut Session, request: &Request) -> Result<Collect
 }
 
 /// Where the kubelet's root may be, best first. A root that is stated is the only candidate.
-fn candidate_roots(host: &Host, request: &Request) -> Vec<HostPath> {
+fn candidate_roots(host: &Host, request: &LookRequest) -> Vec<HostPath> {
     let flag = host
         .kubelet
         .as_ref()
@@ -300,7 +292,7 @@ pub fn read_answers(
         lines(sections.required("answers")?).map(|line| questions.get(number::<usize>(line)?));
     let yes: Vec<&(Question, HostPath)> = yes
         .collect::<Option<_>>()
-        .ok_or_else(|| HostError::garbled("directories"))?;
+        .ok_or_else(|| garbled("directories"))?;
     let confirmed = |wanted: Question| {
         yes.iter()
             .filter(move |(question, _)| *question == wanted)

@@ -1,7 +1,7 @@
 //! The private wire format. Shell fails open, so nothing counts unless its checksum and its end have arrived.
 
-use super::HostError;
 use crate::model::text::{digest, quote_bytes};
+use crate::ports::HostError;
 
 /// What one script printed, and how it ended.
 #[derive(Debug, PartialEq, Eq)]
@@ -159,6 +159,10 @@ impl<'a> Sections<'a> {
             ))),
         }
     }
+}
+
+pub fn garbled(what: &str) -> HostError {
+    HostError(format!("the host's {what} cannot be read"))
 }
 
 fn find(haystack: &[u8], needle: &[u8]) -> Option<usize> {

@@ -1,8 +1,9 @@
 //! Carries out mends on a host.
 
+use super::scripts::MEND;
 use super::session::Session;
-use super::{HostError, MEND};
 use crate::model::mend::Mend;
+use crate::ports::HostError;
 
 /// Stops at the first that fails.
 pub async fn mend(

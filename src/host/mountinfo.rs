@@ -1,16 +1,16 @@
 //! Parses `/proc/PID/mountinfo` as bytes; see proc_pid_mountinfo(5).
 
-use super::HostError;
-use super::frame::{lines, number};
+use super::frame::{garbled, lines, number};
 use crate::model::host::{HostPath, Mount, unescape_octal};
+use crate::ports::HostError;
 
 /// One bad line fails the table: skipping it could hide a volume.
 pub fn parse(table: &[u8]) -> Result<Vec<Mount>, HostError> {
     if !table.is_empty() && !table.ends_with(b"\n") {
-        return Err(HostError::garbled("mount table"));
+        return Err(garbled("mount table"));
     }
     lines(table)
-        .map(|line| parse_line(line).ok_or_else(|| HostError::garbled("mount table")))
+        .map(|line| parse_line(line).ok_or_else(|| garbled("mount table")))
         .collect()
 }
 

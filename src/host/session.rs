@@ -9,8 +9,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use super::HostError;
 use super::frame::{self, Reply};
+use crate::ports::HostError;
 
 const SILENCE_LIMIT: Duration = Duration::from_secs(30);
 const REPLY_TIME_LIMIT: Duration = Duration::from_mins(3);

@@ -1,157 +1,157 @@
 //! Starts steps on a host and writes to its journal.
 
+use super::frame::Reply;
+use super::scripts::STEP;
 use super::session::Session;
-use super::{HostError, STEP};
+use crate::formats::journal::{ROOT, closing_word};
 use crate::model::host::ConfigFile;
-use crate::model::journal::{Closed, JournalKey, Stage, WATCHDOG};
-use crate::model::record::WantedGates;
+use crate::model::journal::{Stage, WATCHDOG};
+use crate::model::state::WantedGates;
 use crate::model::text::{digest, quote, quote_bytes};
 use crate::plan::{Rollback, Step, kubelet_config};
-use crate::safety::Clean;
+use crate::ports::{Environment, HostError, JournalError, JournalWrite, Visit};
+use crate::safety::Permit;
 
 const DEFAULT_HEALTH_CHECK: &str = "curl -fsS --noproxy '*' http://127.0.0.1:10248/healthz || wget -qO- http://127.0.0.1:10248/healthz";
 
-/// Variables that a step sees.
-pub type Environment = Vec<(&'static str, String)>;
+const ALREADY_CLAIMED: i32 = 10;
+const GUARD_REFUSED: i32 = 11;
 
-/// One visit's journal on one host.
-pub struct Visit<'a> {
-    session: &'a mut Session,
-    directory: String,
-}
-
-impl<'a> Visit<'a> {
-    pub fn new(session: &'a mut Session, key: &JournalKey, number: u32) -> Self {
-        Self {
-            session,
-            directory: format!("{}/{number}", key.as_str()),
-        }
-    }
-
-    /// False if it has been started before. With a proof, the node first checks its mounts again.
-    pub async fn start(
-        &mut self,
-        entry: &str,
-        environment: &Environment,
-        script: &[u8],
-        proof: Option<&Clean>,
-    ) -> Result<bool, HostError> {
-        let arguments = vec![
-            entry.into(),
-            assignments(environment).into_bytes(),
+/// Claims the step and, given its script, starts it on the node. False if it has been claimed before.
+pub async fn claim(
+    session: &mut Session,
+    visit: &Visit<'_>,
+    permit: &Permit,
+    script: Option<(&[u8], &Environment)>,
+) -> Result<bool, HostError> {
+    let entry = permit.entry().into_bytes();
+    let mut words = match script {
+        Some((script, environment)) => vec![
+            "start".into(),
+            entry,
+            assignments(environment).into(),
             script.to_vec(),
-        ];
-        self.call("start", [arguments, guard(proof)].concat()).await
-    }
-
-    /// Claims a step that runs on the operator's side. False if it has been claimed before.
-    pub async fn claim(&mut self, entry: &str, proof: Option<&Clean>) -> Result<bool, HostError> {
-        self.call("claim", [vec![entry.into()], guard(proof)].concat())
-            .await
-    }
-
-    pub async fn finish(&mut self, entry: &str, status: i32, log: &[u8]) -> Result<(), HostError> {
-        let log = log.iter().copied().filter(|&byte| byte != 0).collect();
-        self.call(
-            "finish",
-            vec![entry.into(), status.to_string().into_bytes(), log],
-        )
-        .await
-        .map(drop)
-    }
-
-    pub async fn retire(&mut self, entries: &[String]) -> Result<(), HostError> {
-        self.call(
-            "retire",
-            entries
-                .iter()
-                .map(|entry| entry.clone().into_bytes())
-                .collect(),
-        )
-        .await
-        .map(drop)
-    }
-
-    pub async fn close(&mut self, how: Closed) -> Result<(), HostError> {
-        let word = if how == Closed::Confirmed {
-            "confirmed"
-        } else {
-            "abandoned"
-        };
-        self.call("close", vec![word.into()]).await.map(drop)
-    }
-
-    /// Leaves a process on the node that runs `steps` if the kubelet stays unhealthy.
-    pub async fn arm_rollback(
-        &mut self,
-        steps: &[Step],
-        settings: &Rollback,
-        environment: &Environment,
-        uncounted: &[String],
-    ) -> Result<(), HostError> {
-        let mut words = [
-            "sh",
-            "-c",
-            &STEP.replace('\r', ""),
-            "unmoor",
-            &self.directory,
-            "watch",
-        ]
-        .map(String::from)
-        .to_vec();
-        words.push(settings.after.as_secs().max(1).to_string());
+        ],
+        None => vec!["claim".into(), entry],
+    };
+    if let Some(proof) = permit.proof() {
         words.extend([
-            settings
-                .health_check
-                .as_deref()
-                .unwrap_or(DEFAULT_HEALTH_CHECK)
-                .to_owned(),
-            uncounted.join(" "),
-            assignments(environment),
+            "guard".into(),
+            proof.uncounted().join(" ").into(),
+            proof.evidence().boot_id.clone().into(),
         ]);
-        words.extend(steps.iter().flat_map(|step| {
-            [
-                Stage::Rollback.entry(&step.name),
-                step.run.clone().unwrap_or_default(),
-            ]
-        }));
-        let script = words
-            .iter()
-            .map(|word| quote(word))
-            .collect::<Vec<_>>()
-            .join(" ");
-        self.start(WATCHDOG, environment, script.as_bytes(), None)
-            .await
-            .map(drop)
     }
-
-    /// False if the entry was already claimed.
-    async fn call(&mut self, operation: &str, arguments: Vec<Vec<u8>>) -> Result<bool, HostError> {
-        let arguments = [
-            vec![self.directory.clone().into_bytes(), operation.into()],
-            arguments,
-        ]
-        .concat();
-        let reply = self.session.run(STEP, &arguments, None).await?;
-        match reply.status {
-            0 => Ok(true),
-            10 => Ok(false),
-            11 => Err(HostError(format!(
-                "the node's own check refused the step: {}",
-                reply.text()
-            ))),
-            _ => Err(HostError(format!(
-                "the step journal in /var/lib/unmoor: {}",
-                reply.text()
-            ))),
-        }
+    let reply = run(session, visit, words).await?;
+    match reply.status {
+        0 => Ok(true),
+        ALREADY_CLAIMED => Ok(false),
+        GUARD_REFUSED => Err(HostError(format!(
+            "the node's own check refused the step: {}",
+            reply.text()
+        ))),
+        _ => Err(HostError(format!(
+            "the step journal in {ROOT}: {}",
+            reply.text()
+        ))),
     }
 }
 
-fn guard(proof: Option<&Clean>) -> Vec<Vec<u8>> {
-    proof.map_or_else(Vec::new, |proof| {
-        vec![b"guard".to_vec(), proof.uncounted().join(" ").into_bytes()]
-    })
+pub async fn write(
+    session: &mut Session,
+    visit: &Visit<'_>,
+    write: JournalWrite<'_>,
+) -> Result<(), JournalError> {
+    let words: Vec<Vec<u8>> = match write {
+        JournalWrite::Open => vec!["open".into()],
+        JournalWrite::Close(how) => vec!["close".into(), closing_word(how).into()],
+        JournalWrite::Retire(entries) => {
+            let entries = entries.iter().map(|entry| entry.clone().into_bytes());
+            ["retire".into()].into_iter().chain(entries).collect()
+        }
+        JournalWrite::Finish { entry, status, log } => {
+            let log = log.iter().copied().filter(|&byte| byte != 0).collect();
+            vec![
+                "finish".into(),
+                entry.into(),
+                status.to_string().into(),
+                log,
+            ]
+        }
+        JournalWrite::Watchdog {
+            steps,
+            settings,
+            environment,
+            uncounted,
+        } => {
+            let script = watchdog_script(visit, steps, settings, environment, uncounted);
+            vec![
+                "start".into(),
+                WATCHDOG.into(),
+                assignments(environment).into(),
+                script.into(),
+            ]
+        }
+    };
+    let reply = run(session, visit, words)
+        .await
+        .map_err(JournalError::Host)?;
+    match reply.status {
+        0 | ALREADY_CLAIMED => Ok(()),
+        _ => Err(JournalError::Unwritable(reply.text())),
+    }
+}
+
+async fn run(
+    session: &mut Session,
+    visit: &Visit<'_>,
+    mut words: Vec<Vec<u8>>,
+) -> Result<Reply, HostError> {
+    words.insert(0, directory(visit).into());
+    session.run(&STEP, &words, None).await
+}
+
+fn directory(visit: &Visit) -> String {
+    format!("{}/{}", visit.key.as_str(), visit.number)
+}
+
+fn watchdog_script(
+    visit: &Visit,
+    steps: &[Step],
+    settings: &Rollback,
+    environment: &Environment,
+    uncounted: &[String],
+) -> String {
+    let health_check = settings
+        .health_check
+        .as_deref()
+        .unwrap_or(DEFAULT_HEALTH_CHECK);
+    let mut words = [
+        "sh",
+        "-c",
+        &STEP.replace('\r', ""),
+        "unmoor",
+        &directory(visit),
+        "watch",
+    ]
+    .map(String::from)
+    .to_vec();
+    words.extend([
+        settings.after.as_secs().max(1).to_string(),
+        health_check.to_owned(),
+        uncounted.join(" "),
+        assignments(environment),
+    ]);
+    for step in steps {
+        words.extend([
+            Stage::Rollback.entry(&step.name),
+            step.run.clone().unwrap_or_default(),
+        ]);
+    }
+    words
+        .iter()
+        .map(|word| quote(word))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 fn assignments(environment: &Environment) -> String {
@@ -198,7 +198,7 @@ mod tests {
 
     fn guard_passes(table: &str, allowed: &str) -> bool {
         let mut child = Command::new("sh")
-            .args(["-c", STEP, "step.sh", "unused", "find_volume", allowed])
+            .args(["-c", &STEP, "step.sh", "unused", "find_volume", allowed])
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .spawn()

@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::frame::{Section, Sections, fields, first_line, lines, number};
-use super::{HostError, mountinfo};
+use super::frame::{Section, Sections, fields, first_line, garbled, lines, number};
+use super::mountinfo;
+use crate::formats::journal::parse_closing_word;
 use crate::model::host::{
     Device, Host, HostPath, Kubelet, LoopDevice, Mount, MountTable, OpenPath, Process,
 };
-use crate::model::journal::{Closed, Journal, StepEntry, StepState};
+use crate::model::journal::{Journal, StepEntry, StepState};
 use crate::model::text::digest_of_parts;
+use crate::ports::HostError;
 use crate::upstream::backends::{is_disk, is_fuse, is_network};
 use crate::upstream::gates;
 use crate::upstream::paths::{locate, pod_of_cgroup};
@@ -74,7 +76,7 @@ pub fn parse(mark: &str, output: &[u8]) -> Result<Survey, HostError> {
         booted,
         init_namespace,
         own_namespace,
-    } = identity(sections.required("identity")?).ok_or_else(|| HostError::garbled("identity"))?;
+    } = identity(sections.required("identity")?).ok_or_else(|| garbled("identity"))?;
     let start_ticks = processes(&sections, &mut host)?;
 
     // A kubelet inside a pod belongs to some other cluster, and a younger one is a passing `kubelet --version`.
@@ -99,6 +101,10 @@ pub fn parse(mark: &str, output: &[u8]) -> Result<Survey, HostError> {
     host.open_paths = open_paths(sections.required("open")?);
     devices(sections.required("devices")?, &mut host);
     host.journal = journal(&sections, &host)?;
+    let fault = sections
+        .optional("journal-fault")
+        .and_then(|body| lines(body).next());
+    host.journal_fault = fault.map(|line| String::from_utf8_lossy(line).into_owned());
     Ok(Survey {
         host,
         enter: (namespace != own_namespace).then_some(pid),
@@ -194,7 +200,7 @@ fn processes(sections: &Sections, host: &mut Host) -> Result<BTreeMap<u32, u64>,
         }
     }
     if !saw_init || !host.processes.contains_key(&1) {
-        return Err(HostError::garbled("process list"));
+        return Err(garbled("process list"));
     }
     Ok(start_ticks)
 }
@@ -296,7 +302,7 @@ fn tables(
                 .split_once(' ')
                 .and_then(|(namespace, pid)| Some((namespace.parse().ok()?, pid.parse().ok()?)))
         };
-        let (namespace, pid) = title().ok_or_else(|| HostError::garbled("mount table"))?;
+        let (namespace, pid) = title().ok_or_else(|| garbled("mount table"))?;
         found.push((
             MountTable {
                 namespace,
@@ -307,8 +313,8 @@ fn tables(
         ));
     }
     for section in sections.named("pinned") {
-        let namespace = namespace_number(section.detail.as_bytes())
-            .ok_or_else(|| HostError::garbled("mount table"))?;
+        let namespace =
+            namespace_number(section.detail.as_bytes()).ok_or_else(|| garbled("mount table"))?;
         if found.iter().any(|(table, _)| table.namespace == namespace) {
             continue;
         }
@@ -415,24 +421,24 @@ fn journal(sections: &Sections, host: &Host) -> Result<Journal, HostError> {
     let Some(head) = sections.optional("journal") else {
         return Ok(Journal::default());
     };
-    let garbled = || HostError::garbled("step journal");
+    let unreadable = || garbled("step journal");
     let (visit, closed) = str::from_utf8(head)
         .ok()
         .and_then(|head| head.split_once(' '))
-        .ok_or_else(garbled)?;
+        .ok_or_else(unreadable)?;
     let closed = match closed.trim() {
         "" => None,
-        "confirmed" => Some(Closed::Confirmed),
-        "abandoned" => Some(Closed::Abandoned),
-        _ => return Err(garbled()),
+        word => Some(parse_closing_word(word).ok_or_else(unreadable)?),
     };
     let steps = sections
         .named("step")
         .map(|section| Some((section.detail.to_owned(), step(section, host)?)));
     Ok(Journal {
-        visit: visit.parse().map_err(|_| garbled())?,
+        visit: visit.parse().map_err(|_| unreadable())?,
         closed,
-        steps: steps.collect::<Option<_>>().ok_or_else(garbled)?,
+        closed_at: sections.optional("closed-at").and_then(number),
+        has_retired_upgrade: sections.optional("retired-upgrade").is_some(),
+        steps: steps.collect::<Option<_>>().ok_or_else(unreadable)?,
     })
 }
 

@@ -4,10 +4,11 @@ use std::process::Stdio;
 
 use tokio::process::Command;
 
-use super::HostError;
 use super::session::Session;
 use crate::model::node::Node;
 use crate::plan::{HostAccess, Ssh, SshAddress, Via};
+use crate::ports::HostError;
+use crate::runner::detach;
 
 /// The argv that gives a root shell on the node; None for the transports that have none.
 pub fn argv(access: &HostAccess, node: &Node) -> Result<Option<Vec<String>>, HostError> {
@@ -76,13 +77,6 @@ fn ssh(settings: &Ssh, node: &Node) -> Result<Vec<String>, HostError> {
             .map(String::from),
     );
     Ok(argv)
-}
-
-/// Keeps Ctrl-C at the terminal from reaching a child.
-pub fn detach(command: &mut Command) -> &mut Command {
-    #[cfg(unix)]
-    command.process_group(0);
-    command
 }
 
 pub fn spawn(argv: &[String]) -> Result<Session, HostError> {

@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-
 use super::node::{CsiNode, Node};
 use super::pod::{Pod, Role};
 use super::selector::Operator;
@@ -12,8 +10,7 @@ use super::volume::{Attachment, PersistentVolume};
 use super::workload::{Budget, Workload};
 
 /// Objects filed under a group (a node or a namespace) and then under their own key.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Grouped<T>(BTreeMap<String, BTreeMap<String, T>>);
 
 impl<T> Default for Grouped<T> {
@@ -46,13 +43,16 @@ impl<T> Grouped<T> {
         self.0.get(group).into_iter().flat_map(BTreeMap::values)
     }
 
+    pub fn groups(&self) -> &BTreeMap<String, BTreeMap<String, T>> {
+        &self.0
+    }
+
     pub fn all(&self) -> impl Iterator<Item = &T> {
         self.0.values().flat_map(BTreeMap::values)
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Cluster {
     /// The UID of `kube-system`.
     pub uid: String,
@@ -62,6 +62,8 @@ pub struct Cluster {
     pub csi_nodes: BTreeMap<String, CsiNode>,
     /// By node (empty for unbound pods), then UID. Boxed, since a map keeps room for several values at once.
     pub pods: Grouped<Box<Pod>>,
+    /// False if only one node's pods, and the unbound ones, were listed.
+    pub has_every_pod: bool,
     /// By kind, then UID.
     pub workloads: Grouped<Workload>,
     /// By namespace and one label that their pods must have, then name; see [`Cluster::put_budget`].

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::record::Phase;
+use super::phase::Phase;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {

@@ -4,15 +4,14 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::journal::Journal;
-use super::record::ProcessId;
+use super::state::ProcessId;
 use super::text::quote;
 
 /// A path on a host. Paths need not be UTF-8, so other bytes, control characters and `\` are kept as `\ooo`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(transparent)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct HostPath(String);
 
 impl HostPath {
@@ -32,6 +31,11 @@ impl HostPath {
                 .iter()
                 .for_each(|&byte| escape(&mut text, byte));
         }
+        Self(text)
+    }
+
+    /// The reverse of [`Self::as_str`].
+    pub fn from_escaped(text: String) -> Self {
         Self(text)
     }
 
@@ -112,8 +116,7 @@ pub fn unescape_octal(mut text: &[u8]) -> Vec<u8> {
 /// Major and minor number.
 pub type Device = (u32, u32);
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Mount {
     pub device: Device,
     /// The directory of the file system that is mounted.
@@ -124,8 +127,7 @@ pub struct Mount {
     pub propagated: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MountTable {
     /// The namespace's inode number.
     pub namespace: u64,
@@ -142,8 +144,7 @@ impl MountTable {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Process {
     pub name: String,
     /// The UID of the pod whose cgroup it is in.
@@ -151,20 +152,20 @@ pub struct Process {
 }
 
 /// A file or directory below a kubelet's directories that a process has open, mapped or as its working directory.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct OpenPath {
     pub pid: u32,
     pub path: HostPath,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LoopDevice {
     pub name: String,
     pub backing: HostPath,
 }
 
 /// What a CSI volume's `vol_data.json` says.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct VolumeData {
     pub driver_name: String,
@@ -179,8 +180,7 @@ pub struct ConfigFile {
     pub content: Vec<u8>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Kubelet {
     pub pid: u32,
     pub start_ticks: u64,
@@ -209,8 +209,7 @@ impl Kubelet {
 }
 
 /// One complete look at a host. Incomplete evidence never becomes a `Host`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Host {
     pub hostname: String,
     pub boot_id: String,
@@ -243,10 +242,10 @@ pub struct Host {
     /// Readable `vol_data.json` files, by the directory that they are in.
     pub volume_data: BTreeMap<HostPath, VolumeData>,
     pub unresponsive: Vec<HostPath>,
-    #[serde(skip)]
+    /// Why no step could be written to the journal.
+    pub journal_fault: Option<String>,
     pub config: Option<ConfigFile>,
     /// The journal that was asked for, if any was.
-    #[serde(skip)]
     pub journal: Journal,
 }
 
@@ -271,8 +270,7 @@ impl Host {
 }
 
 /// The result of one attempt to read a host in full.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Look {
     /// Nobody looked.
     #[default]

@@ -6,10 +6,6 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::record::WantedGates;
-use super::text::short_digest;
-use super::version::Build;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
     Prepare,
@@ -20,7 +16,12 @@ pub enum Stage {
 
 impl fmt::Display for Stage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
+        f.write_str(match self {
+            Self::Prepare => "prepare",
+            Self::Upgrade => "upgrade",
+            Self::Confirm => "confirm",
+            Self::Rollback => "rollback",
+        })
     }
 }
 
@@ -37,22 +38,6 @@ impl Stage {
 
 /// The entry of the process that waits on the node to roll it back.
 pub const WATCHDOG: &str = "watchdog";
-
-/// Names the journal of one plan and target. Being a digest, it is safe as a path whatever it was made from.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct JournalKey(String);
-
-impl JournalKey {
-    pub fn new(plan: &str, version: Option<&Build>, gates: &WantedGates) -> Self {
-        Self(short_digest(
-            serde_json::json!([plan, version, gates]).to_string(),
-        ))
-    }
-
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StepState {
@@ -94,6 +79,10 @@ pub enum Closed {
 pub struct Journal {
     pub visit: u32,
     pub closed: Option<Closed>,
+    /// Seconds since the epoch on the node's clock.
+    pub closed_at: Option<i64>,
+    /// `--retry` has set an `upgrade` step of this visit aside.
+    pub has_retired_upgrade: bool,
     pub steps: BTreeMap<String, StepEntry>,
 }
 
@@ -109,25 +98,51 @@ impl Journal {
 
     /// The entries of one visit; none if it has not begun.
     pub fn entries(&self, visit: u32) -> impl Iterator<Item = (&String, &StepEntry)> {
-        self.steps.iter().filter(move |_| self.visit == visit)
+        let steps = (self.visit == visit).then_some(&self.steps);
+        steps.into_iter().flatten()
     }
 
     pub fn entry(&self, visit: u32, name: &str) -> Option<&StepEntry> {
-        self.steps.get(name).filter(|_| self.visit == visit)
+        if self.visit == visit {
+            self.steps.get(name)
+        } else {
+            None
+        }
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+    pub fn entries_of(
+        &self,
+        visit: u32,
+        stage: Stage,
+    ) -> impl Iterator<Item = (&String, &StepEntry)> {
+        self.entries(visit)
+            .filter(move |(name, _)| stage.owns(name))
+    }
 
-    #[test]
-    fn the_key_is_a_released_format() {
-        let gates = WantedGates::from([("CSIMigrationRBD".into(), Some(true))]);
-        let key = JournalKey::new("hop", Some(&"1.24.3".parse().unwrap()), &gates);
-        assert_eq!(
-            key.as_str(),
-            short_digest(r#"["hop","v1.24.3",{"CSIMigrationRBD":true}]"#)
-        );
+    /// The name of a step that is running. The watchdog is no step.
+    pub fn running(&self, visit: u32) -> Option<&str> {
+        let mut steps = self.entries(visit).filter(|(name, _)| *name != WATCHDOG);
+        steps
+            .find(|(_, entry)| entry.state == StepState::Running)
+            .map(|(name, _)| name.as_str())
+    }
+
+    pub fn watchdog(&self, visit: u32) -> Option<StepState> {
+        self.entry(visit, WATCHDOG).map(|entry| entry.state)
+    }
+
+    /// How the visit was closed, if it was.
+    pub fn closing(&self, visit: u32) -> Option<Closed> {
+        if self.visit == visit {
+            self.closed
+        } else {
+            None
+        }
+    }
+
+    /// Whether an `upgrade` step has ever been claimed in the visit.
+    pub fn has_begun_upgrade(&self, visit: u32) -> bool {
+        self.visit == visit
+            && (self.has_retired_upgrade || self.entries_of(visit, Stage::Upgrade).next().is_some())
     }
 }

@@ -8,6 +8,7 @@ pub mod journal;
 pub mod mend;
 pub mod node;
 pub mod own_pod;
+pub mod phase;
 pub mod pod;
 pub mod preview;
 pub mod record;
@@ -15,10 +16,8 @@ pub mod report;
 pub mod rule;
 pub mod selector;
 pub mod snapshot;
+pub mod state;
 pub mod text;
 pub mod version;
 pub mod volume;
 pub mod workload;
-
-/// Of plans, reports, events, webhooks and snapshots alike.
-pub const API_VERSION: &str = "unmoor/v1";

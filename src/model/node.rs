@@ -1,16 +1,17 @@
 //! A Node, cut down to what unmoor reads.
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::finding::ObjectRef;
-use super::record::{Record, Run};
+use super::record::Record;
 use super::selector::{Labels, Requirement, Selector};
+use super::state::{NodeState, Run};
 use super::version::{Build, Version};
 
 pub const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct Taint {
     pub key: String,
@@ -18,7 +19,7 @@ pub struct Taint {
     pub effect: String,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub struct Toleration {
     pub key: String,
@@ -36,7 +37,7 @@ impl Toleration {
 }
 
 /// One alternative of a required node affinity.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeTerm {
     pub match_expressions: Selector,
@@ -61,22 +62,21 @@ pub fn affinity_allows(terms: &[NodeTerm], node: &Node) -> bool {
 }
 
 /// CPU in millicores and memory in bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Resources {
     pub cpu: i64,
     pub memory: i64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
     pub name: String,
     pub uid: String,
     pub resource_version: String,
     pub labels: Labels,
-    /// Only the record and the autoscaler guards.
+    /// Only the autoscaler guards.
     pub annotations: Labels,
+    pub record: Record,
     pub cordoned: bool,
     pub taints: Vec<Taint>,
     pub ready: bool,
@@ -106,23 +106,17 @@ impl Node {
         self.kubelet.as_ref().map(|build| build.version)
     }
 
-    /// Our record, or why it cannot be read. One copied from another Node object does not count.
-    pub fn record(&self) -> Result<Option<Record>, String> {
-        let record = self
-            .annotations
-            .get(super::record::ANNOTATION)
-            .map(|json| Record::parse(json))
-            .transpose()?;
-        Ok(record.filter(|record| record.node_uid == self.uid))
+    pub fn state(&self) -> &NodeState {
+        &self.record.state
     }
 
     /// The plan that holds the node, if one does.
-    pub fn run(&self) -> Option<Run> {
-        self.record().ok()??.run
+    pub fn run(&self) -> Option<&Run> {
+        self.state().run()
     }
 
     pub fn is_held(&self) -> bool {
-        self.record() != Ok(None)
+        self.state().is_held()
     }
 
     pub fn is_control_plane(&self) -> bool {
@@ -143,8 +137,7 @@ impl Node {
 }
 
 /// What a kubelet has published about CSI on its node.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CsiNode {
     pub drivers: Vec<String>,
     /// In-tree plugin names, such as `kubernetes.io/rbd`.

@@ -38,6 +38,11 @@ pub struct OwnPod {
 }
 
 impl OwnPod {
+    /// The host pod of every command that acts, so that a resumed run finds that of a killed one.
+    pub fn shared_host(node: &Node) -> Self {
+        Self::new(Role::Host, node, "")
+    }
+
     /// The same node and `seed` give the same name, so a repeated creation makes no second pod.
     pub fn new(role: Role, node: &Node, seed: &str) -> Self {
         let short: String = node

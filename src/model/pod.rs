@@ -1,7 +1,7 @@
 //! A Pod, cut down to what unmoor reads. It holds no environment, command or image.
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::finding::ObjectRef;
 use super::node::{CORDON_TAINT, Node, NodeTerm, Resources, Taint, Toleration, affinity_allows};
@@ -37,8 +37,7 @@ impl Role {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Owner {
     pub kind: String,
     pub name: String,
@@ -46,8 +45,7 @@ pub struct Owner {
 }
 
 /// What decides where a pod, or a template's pods, may run.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Placement {
     pub node_selector: Labels,
     pub node_affinity: Vec<NodeTerm>,
@@ -82,7 +80,7 @@ impl Placement {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 pub enum PodPhase {
     #[default]
     Pending,
@@ -93,8 +91,7 @@ pub enum PodPhase {
     Unknown,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pod {
     pub namespace: String,
     pub name: String,
@@ -117,6 +114,8 @@ pub struct Pod {
     pub volumes: Vec<PodVolume>,
     pub phase: PodPhase,
     pub ready: bool,
+    /// When `ready` last changed, on the node's clock.
+    pub ready_since: Option<Timestamp>,
     /// Whether the kubelet reports a running container.
     pub running: bool,
     /// Why it does not run, in the kubelet's or the scheduler's words.
@@ -148,16 +147,25 @@ impl Pod {
         !self.is_finished() && !self.is_terminating()
     }
 
+    pub fn owner_uid(&self) -> Option<&str> {
+        self.owner.as_ref().map(|owner| owner.uid.as_str())
+    }
+
+    /// A static pod that has succeeded is not expected to be ready.
+    pub fn is_unready_static(&self) -> bool {
+        self.static_uid.is_some() && !self.ready && self.phase != PodPhase::Succeeded
+    }
+
     pub fn is_owned_by(&self, kind: &str) -> bool {
         self.owner.as_ref().is_some_and(|owner| owner.kind == kind)
     }
 
     /// A pod of ours is owned by its Node, so a label alone exempts no workload.
     pub fn role(&self) -> Option<Role> {
-        let label = self
-            .labels
-            .get(ROLE_LABEL)
-            .filter(|_| self.is_owned_by("Node") && self.static_uid.is_none())?;
+        if !self.is_owned_by("Node") || self.static_uid.is_some() {
+            return None;
+        }
+        let label = self.labels.get(ROLE_LABEL)?;
         [Role::Fence, Role::Interlock, Role::Anchor, Role::Host]
             .into_iter()
             .find(|role| role.name() == label)

@@ -2,9 +2,8 @@
 
 use super::finding::Finding;
 use super::node::Node;
+use super::phase::Phase;
 use super::preview::Preview;
-use super::record::Phase;
-use super::rule::{Rule, Severity};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -49,19 +48,38 @@ impl Outcome {
             Self::Terminated => 143,
         }
     }
+}
 
-    /// What findings alone amount to. A known fault outranks missing evidence.
-    pub fn of(findings: &[Finding], fail_on: Severity) -> Self {
-        let unknown = |finding: &Finding| finding.rule == Rule::HostUnreachable;
-        if findings
-            .iter()
-            .any(|finding| finding.severity <= fail_on && !unknown(finding))
-        {
-            Self::Blocked
-        } else if findings.iter().any(unknown) {
-            Self::Unknown
-        } else {
-            Self::Ok
+/// How a node's turn ended, when it was not stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeOutcome {
+    AtTarget,
+    Upgraded,
+    /// Handed back to the `drain` that held it first.
+    UpgradedStillHeld,
+    Mended,
+    MendedStillHeld,
+    NothingMended,
+    Drained,
+    Released,
+    /// Released, but its record stays to keep plans from going on.
+    LeftUnsettled,
+    NotHeld,
+}
+
+impl NodeOutcome {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::AtTarget => "already at the target",
+            Self::Upgraded => "upgraded",
+            Self::UpgradedStillHeld => "done, and still drained",
+            Self::Mended => "mended",
+            Self::MendedStillHeld => "mended, and still held",
+            Self::NothingMended => "nothing mended",
+            Self::Drained => "drained",
+            Self::Released => "released",
+            Self::LeftUnsettled => "in service, and not settled",
+            Self::NotHeld => "not held",
         }
     }
 }
@@ -110,7 +128,7 @@ pub struct NodeReport {
     /// Whether the host itself gave evidence.
     pub inspected: bool,
     pub kubelet_version: Option<String>,
-    /// Whether unmoor's record is on the node.
+    /// Whether unmoor has taken the node and not yet given it back.
     pub held: bool,
     pub phase: Option<Phase>,
     /// A few words, such as "upgraded" or "already at the target".
@@ -127,7 +145,7 @@ impl From<&Node> for NodeReport {
             name: node.name.clone(),
             kubelet_version: node.kubelet.clone().map(String::from),
             held: node.is_held(),
-            phase: node.record().ok().flatten().map(|record| record.phase),
+            phase: node.state().phase(),
             ..Self::default()
         }
     }
@@ -163,28 +181,5 @@ impl Report {
             error: Some(failure.clone()),
             ..Self::new(command, failure.outcome, "")
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_known_fault_outranks_missing_evidence() {
-        let unknown = Finding::new(Rule::HostUnreachable, "");
-        let warning = Finding::new(Rule::NoRoom, "");
-        assert_eq!(
-            Outcome::of(std::slice::from_ref(&warning), Severity::Blocker),
-            Outcome::Ok
-        );
-        assert_eq!(
-            Outcome::of(&[warning.clone(), unknown.clone()], Severity::Blocker),
-            Outcome::Unknown
-        );
-        assert_eq!(
-            Outcome::of(&[warning, unknown], Severity::Warning),
-            Outcome::Blocked
-        );
     }
 }

@@ -1,15 +1,13 @@
-//! The API and the hosts at one time. Saved to a file, this is a released format.
+//! The API and the hosts at one time.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use super::cluster::Cluster;
 use super::host::Look;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Snapshot {
     pub taken: Timestamp,
     pub cluster: Cluster,

@@ -1,12 +1,9 @@
 //! Volumes, claims and attachments, cut down to what unmoor reads.
 
-use serde::{Deserialize, Serialize};
-
 use super::node::NodeTerm;
 
 /// Where a volume's data lives.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Source {
     /// The field that names it in a pod or PersistentVolume: `csi`, `rbd`, `nfs` and so on.
     pub field: String,
@@ -22,8 +19,7 @@ impl Source {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum VolumeKind {
     /// A claim by name, including the one made for a generic ephemeral volume.
     Claim(String),
@@ -31,13 +27,14 @@ pub enum VolumeKind {
     Inline(Source),
     /// Never staged or attached. Holds the driver's name.
     InlineCsi(String),
+    #[default]
     EmptyDir,
     HostPath(String),
     /// Secrets, ConfigMaps and the like.
     Projected,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PodVolume {
     pub name: String,
     pub kind: VolumeKind,
@@ -50,8 +47,7 @@ impl PodVolume {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PersistentVolume {
     pub name: String,
     pub source: Source,
@@ -62,8 +58,7 @@ pub struct PersistentVolume {
     pub claim: Option<(String, String)>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Attachment {
     pub name: String,
     pub node: String,

@@ -1,14 +1,11 @@
 //! Pod controllers and disruption budgets.
 
-use serde::{Deserialize, Serialize};
-
 use super::finding::ObjectRef;
 use super::pod::{Placement, Pod};
 use super::selector::{Labels, Selector};
 use super::volume::PodVolume;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Template {
     pub labels: Labels,
     /// Set when the template bypasses the scheduler.
@@ -18,8 +15,7 @@ pub struct Template {
 }
 
 /// A DaemonSet, ReplicaSet or StatefulSet.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Workload {
     pub kind: String,
     pub namespace: String,
@@ -28,6 +24,8 @@ pub struct Workload {
     pub selector: Selector,
     pub template: Template,
     pub desired: u32,
+    /// As its own status counts them.
+    pub ready: u32,
 }
 
 impl Workload {
@@ -40,8 +38,7 @@ impl Workload {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Budget {
     pub namespace: String,
     pub name: String,

@@ -186,7 +186,7 @@ fn terminal_line(event: &Event) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::record::Phase;
+    use crate::model::phase::Phase;
 
     fn event(node: Option<&str>, happening: Happening) -> Event {
         Event {

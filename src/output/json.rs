@@ -8,7 +8,7 @@ use schemars::generate::SchemaSettings;
 use serde::Serialize;
 
 use super::findings;
-use crate::model::API_VERSION;
+use crate::formats::API_VERSION;
 use crate::model::event::{Event, Happening};
 use crate::model::finding::{self, ObjectRef};
 use crate::model::report::{NodeReport, Report};
@@ -45,7 +45,7 @@ struct Node<'a> {
     /// Whether the host itself gave evidence.
     inspected: bool,
     kubelet_version: Option<&'a str>,
-    /// Whether unmoor's record is on the node.
+    /// Whether unmoor has taken the node and not yet given it back.
     held: bool,
     /// Such as `evict` or `confirm`.
     phase: Option<String>,

@@ -7,7 +7,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressState, ProgressStyle};
 
 use super::style;
 use crate::model::event::{Event, Happening};
-use crate::model::record::Phase;
+use crate::model::phase::Phase;
 use crate::model::text::{count, printable};
 
 /// More would not fit a small terminal. The other nodes are counted in the last line.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::source::Position;
 use super::validate::is_gate_name;
 use super::yaml::{self, Entry, Kind, Value};
-use crate::model::record::WantedGates;
+use crate::model::state::WantedGates;
 
 const GATES: &str = "featureGates";
 

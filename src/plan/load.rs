@@ -16,7 +16,7 @@ pub const MAX_BYTES: usize = 1 << 20;
 
 const MAX_MESSAGE_BYTES: usize = 400;
 
-pub(super) use crate::model::API_VERSION;
+pub(super) use crate::formats::API_VERSION;
 pub(super) const KIND: &str = "UpgradePlan";
 
 /// One change to the kubelets of some nodes.

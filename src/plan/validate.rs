@@ -9,6 +9,7 @@ use super::schema::{
 };
 use super::yaml::{Problem, Value};
 use crate::model::journal::Stage;
+use crate::model::rule::Rule;
 
 const MAX_SCRIPT_BYTES: usize = 64 << 10;
 const MAX_NAME_BYTES: usize = 63;
@@ -190,6 +191,11 @@ pub(super) fn plan(plan: &Plan, root: &Value) -> Verdict {
     rollout(key.at("rollout"), &spec.rollout)?;
     key.at("accept").each(&spec.accept, |key, waiver| {
         key.at("object").is_not_blank()?;
+        key.must(
+            waiver.rule != Rule::NotSettled
+                || waiver.object.as_ref().is_some_and(|object| object != "*"),
+            "name the workload that may stay down in its object, such as replicaset/default/web-*",
+        )?;
         key.at("reason").must(
             !waiver.reason.trim().is_empty(),
             "say why the finding is acceptable",

@@ -2,33 +2,11 @@
 
 use crate::fate::{self, Bypass, Tier};
 use crate::model::finding::{Finding, ObjectRef};
-use crate::model::own_pod::Term;
 use crate::model::pod::{EXEMPT_LABEL, Pod};
 use crate::model::rule::Rule;
-use crate::model::selector::Selector;
 use crate::model::workload::Workload;
 use crate::safety::fence;
 use crate::view::NodeView;
-
-/// A term that keeps a pod's replacement from being scheduled.
-pub fn replacement_term(pod: &Pod) -> Term {
-    let by_name = pod
-        .labels
-        .get_key_value("statefulset.kubernetes.io/pod-name");
-    let lasting = pod.labels.iter().filter(|(key, _)| {
-        !["pod-template-hash", "controller-revision-hash"].contains(&key.as_str())
-    });
-    let selector = if by_name.is_some() {
-        Selector::of_labels(by_name)
-    } else {
-        Selector::of_labels(lasting)
-    };
-    Term {
-        namespace: Some(pod.namespace.clone()),
-        selector,
-        daemon_set: None,
-    }
-}
 
 /// Pod slots left once `leaving` more pods have gone. On a full node a critical pod makes the kubelet kill another,
 /// so pods that the API has dropped, and some of those that might take a slot first, count as taken.

@@ -5,6 +5,7 @@ use super::pods;
 use super::{change, fencing, target, waivers};
 use crate::fate::Tier;
 use crate::fate::providers;
+use crate::formats::journal;
 use crate::model::finding::Finding;
 use crate::model::node::Node;
 use crate::model::pod::Pod;
@@ -67,6 +68,8 @@ pub fn for_apply(view: &NodeView, spec: &Spec) -> Vec<Finding> {
             view.node,
             view.host(),
         );
+        let fault = view.host().and_then(|host| host.journal_fault.as_deref());
+        found.extend(fault.map(|fault| journal_unwritable(view.node, fault)));
     }
     if view.node.ready && view.host().is_some_and(|host| host.kubelet.is_none()) {
         let finding = Finding::new(
@@ -93,6 +96,20 @@ pub fn for_apply(view: &NodeView, spec: &Spec) -> Vec<Finding> {
         );
     }
     [for_drain(view, spec), finish(found, spec)].concat()
+}
+
+pub fn journal_unwritable(node: &Node, fault: &str) -> Finding {
+    Finding::new(
+        Rule::JournalUnwritable,
+        format!("no step can start, since its start could not be recorded: {fault}"),
+    )
+    .on(&node.name)
+    .about(node.object())
+    .at(journal::ROOT)
+    .remedy(format!(
+        "Make {} a writable directory on the node, on a disk that outlives a reboot.",
+        journal::ROOT
+    ))
 }
 
 /// Whether `apply` has anything to do here.

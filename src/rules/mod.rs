@@ -7,7 +7,9 @@ pub mod fleet;
 pub mod inspect;
 pub mod mends;
 pub mod pods;
+pub mod repair;
 pub mod room;
+pub mod settle;
 pub mod target;
 #[cfg(test)]
 mod tests;

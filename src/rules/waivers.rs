@@ -134,10 +134,24 @@ mod tests {
 
     #[test]
     fn the_promise_cannot_be_waived() {
-        for &rule in Rule::ALL.iter().filter(|rule| !rule.is_waivable()) {
+        let promise = [
+            "volume-mounted",
+            "volume-attached",
+            "pod-terminating",
+            "fence-missing",
+            "host-unreachable",
+            "mount-in-other-namespace",
+            "mount-busy",
+            "leaked-block-device",
+            "cannot-fence",
+            "static-pod-volume",
+            "not-confirmed",
+        ];
+        for name in promise {
+            let rule: Rule = name.parse().unwrap();
             let mut findings = [finding(rule)];
             apply(&[waiver(rule, None)], &mut findings);
-            assert_eq!(findings, [finding(rule)]);
+            assert!(findings[0].is_blocker(), "{name} was waived");
         }
     }
 }

@@ -1,7 +1,9 @@
 //! Deadlines. They start afresh in each run, so a resume never begins out of time.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use crate::engine::Clock;
 

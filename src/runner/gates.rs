@@ -8,7 +8,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 
 use super::http;
-use crate::host::transport::detach;
+use super::signals::detach;
 use crate::model::selector::Labels;
 use crate::model::text::some_of;
 use crate::plan::{Gate, Prometheus};

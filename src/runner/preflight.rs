@@ -2,25 +2,25 @@
 
 use std::collections::BTreeSet;
 
-use jiff::Timestamp;
-
-use super::Context;
-use crate::cluster::permissions::{Work, needs};
-use crate::cluster::{access, pods};
+use super::context::Context;
 use crate::engine;
 use crate::model::finding::Finding;
-use crate::model::host::Look;
 use crate::model::report::Failure;
 use crate::model::rule::Rule;
-use crate::view::NodeView;
+use crate::plan::Via;
+use crate::ports::Access;
 
-pub async fn permissions(context: &Context, work: Work) -> Result<Vec<Finding>, Failure> {
-    let missing = access::missing(&context.api, needs(work, &context.plan.spec.host)).await;
-    Ok(missing
-        .map_err(|error| error.into_failure("review these credentials' permissions"))?
-        .iter()
-        .map(access::finding)
-        .collect())
+pub async fn permissions(context: &Context, access: Access) -> Result<Vec<Finding>, Failure> {
+    let missing = context.api.missing_permissions(access).await;
+    missing.map_err(|error| error.into_failure("review these credentials' permissions"))
+}
+
+/// Only a host pod needs more than the lists, which have succeeded by now.
+pub async fn permissions_to_look(context: &Context) -> Result<Vec<Finding>, Failure> {
+    match context.plan.spec.host.via {
+        Via::Pod => permissions(context, Access::Read).await,
+        _ => Ok(Vec::new()),
+    }
 }
 
 pub fn fence_refused(context: &Context, why: &str) -> Finding {
@@ -30,25 +30,17 @@ pub fn fence_refused(context: &Context, why: &str) -> Finding {
 }
 
 /// Dry-runs each different fence that these nodes need.
-pub async fn fences<'a>(
-    context: &Context,
-    names: impl Iterator<Item = &'a str>,
-) -> Result<Vec<Finding>, Failure> {
+pub async fn fences(context: &Context, names: &[String]) -> Result<Vec<Finding>, Failure> {
     let (mut tried, mut found) = (BTreeSet::new(), Vec::new());
-    for node in names.filter_map(|name| context.mirror.node(name)) {
-        let fence = context.mirror.read(|cluster| {
-            engine::fence_for(&NodeView::new(
-                cluster,
-                &node,
-                &Look::Skipped,
-                Timestamp::now(),
-            ))
-        });
+    for node in names.iter().filter_map(|name| context.cache().node(name)) {
+        let fence = context
+            .cache()
+            .read(|cluster| engine::missing_fence(cluster, &node));
         let Some(fence) = fence.filter(|fence| tried.insert(fence.covers.clone())) else {
             continue;
         };
-        let verdict = pods::dry_run(&context.api, &fence, &node, &context.plan.spec.host.pod).await;
-        if let Err(why) = verdict.map_err(|error| error.into_failure("dry-run the fence"))? {
+        let refusal = context.api.dry_run_pod(&fence, &node).await;
+        if let Some(why) = refusal.map_err(|error| error.into_failure("dry-run the fence"))? {
             found.push(
                 fence_refused(context, &why)
                     .on(&node.name)

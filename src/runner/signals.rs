@@ -1,5 +1,6 @@
 //! The first SIGINT or SIGTERM asks for a clean stop; the second ends the program.
 
+use tokio::process::Command;
 use tokio::sync::watch;
 
 use crate::model::report::{Failure, Outcome};
@@ -35,12 +36,18 @@ impl Signals {
     pub fn listen() -> Result<Self, Failure> {
         let mut next = listener()
             .map_err(|error| Failure::unknown(format!("cannot listen for signals: {error}"), ""))?;
-        let (sender, receiver) = watch::channel(None);
+        let (sender, signals) = Self::channel();
         tokio::task::spawn_local(async move {
             sender.send_replace(Some(next().await));
             std::process::exit(next().await.exit_status().into());
         });
-        Ok(Self(receiver))
+        Ok(signals)
+    }
+
+    /// Signals that the caller sends itself.
+    pub fn channel() -> (watch::Sender<Option<Outcome>>, Self) {
+        let (sender, receiver) = watch::channel(None);
+        (sender, Self(receiver))
     }
 
     pub fn check(&self) -> Result<(), Failure> {
@@ -71,4 +78,11 @@ impl Signals {
             }
         }
     }
+}
+
+/// Keeps Ctrl-C at the terminal from reaching a child.
+pub fn detach(command: &mut Command) -> &mut Command {
+    #[cfg(unix)]
+    command.process_group(0);
+    command
 }

@@ -1,81 +1,101 @@
 //! Looks at many hosts at once, and at some of them twice.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
 
-use super::Context;
-use super::link::Link;
+use super::context::Context;
+use super::host_link::HostLink;
+use crate::engine::inspection;
+use crate::model::cluster::Cluster;
 use crate::model::finding::Finding;
+use crate::model::host::Look;
 use crate::model::report::Failure;
-use crate::model::rule::Rule;
 use crate::plan::Via;
+use crate::rules::fleet::{self, Looks};
 use crate::rules::inspect;
+use crate::view::NodeView;
 
 const HOSTS_AT_ONCE: usize = 16;
 const SECOND_LOOK_AFTER: Duration = Duration::from_secs(2);
 
-/// What a healthy node shows for a moment while a volume is on its way in or out.
-const PASSING: [Rule; 12] = [
-    Rule::NotInspected,
-    Rule::OrphanedMount,
-    Rule::MountBusy,
-    Rule::MountInOtherNamespace,
-    Rule::DetachedWhileMounted,
-    Rule::ForceDetachRisk,
-    Rule::VolumeDataUnreadable,
-    Rule::FilesUnderMountPoint,
-    Rule::MountUnresponsive,
-    Rule::LeakedBlockDevice,
-    Rule::DeviceMappingLeft,
-    Rule::VolumeOnTwoNodes,
-];
+pub fn links(names: &[String]) -> Vec<HostLink> {
+    names.iter().map(|name| HostLink::new(name)).collect()
+}
+
+fn looks(links: &[HostLink]) -> Vec<(&str, &Look)> {
+    links
+        .iter()
+        .map(|link| (link.node.as_str(), &link.last_look))
+        .collect()
+}
+
+/// What `describe` says of each node that still exists, by its last look.
+pub fn each_view<T>(
+    context: &Context,
+    links: &[HostLink],
+    mut describe: impl FnMut(&NodeView) -> T,
+) -> Vec<T> {
+    let looks = looks(links);
+    context.cache().read(|cluster| {
+        fleet::views(cluster, &looks, context.now())
+            .map(|view| describe(&view))
+            .collect()
+    })
+}
 
 /// A few links are left open for the work that follows; the caller closes them.
-pub async fn look(context: &Context, links: Vec<&mut Link>) -> Result<(), Failure> {
+pub async fn look(context: &Context, links: Vec<&mut HostLink>) -> Result<(), Failure> {
     if context.plan.spec.host.via == Via::None {
         return Ok(());
     }
     let keep_open = links.len() <= HOSTS_AT_ONCE;
-    let visit = async |link: &mut Link| {
+    let look = async |link: &mut HostLink| {
         if context
-            .mirror
+            .cache()
             .node(&link.node)
             .is_some_and(|node| inspect::unsupported(&node).is_none())
         {
             let _ = context.signals.unless_stopped(link.look(context)).await;
         }
-        if !keep_open {
-            link.close(context).await;
+        match context.lock.get() {
+            _ if keep_open => {}
+            Some(_) => link.close_shared(context).await,
+            None => link.close(context).await,
         }
     };
     stream::iter(links)
-        .for_each_concurrent(HOSTS_AT_ONCE, visit)
+        .for_each_concurrent(HOSTS_AT_ONCE, look)
         .await;
     context.signals.check()
 }
 
-pub async fn close(context: &Context, links: &mut [Link]) {
+pub async fn close(context: &Context, links: &[HostLink]) {
     stream::iter(links)
         .for_each_concurrent(HOSTS_AT_ONCE, |link| link.close(context))
+        .await;
+}
+
+pub async fn close_shared(context: &Context, links: &[HostLink]) {
+    stream::iter(links)
+        .for_each_concurrent(HOSTS_AT_ONCE, |link| link.close_shared(context))
         .await;
 }
 
 /// Looks and judges. A finding that may be a passing state stands only if a second look shows it too.
 pub async fn judged(
     context: &Context,
-    links: &mut [Link],
-    judge: impl Fn(&[Link]) -> Vec<Finding>,
+    links: &mut [HostLink],
+    judge: impl Fn(&Cluster, &Looks) -> Vec<Finding>,
 ) -> Result<Vec<Finding>, Failure> {
+    let judge = |links: &[HostLink]| {
+        context
+            .cache()
+            .read(|cluster| judge(cluster, &looks(links)))
+    };
     look(context, links.iter_mut().collect()).await?;
     let first = judge(links);
-    let may_pass = |finding: &&Finding| PASSING.contains(&finding.rule);
-    let doubtful: BTreeSet<&str> = first
-        .iter()
-        .filter(may_pass)
-        .filter_map(|finding| finding.node.as_deref())
-        .collect();
+    let doubtful = inspection::needing_second_look(&first);
     if doubtful.is_empty() || context.plan.spec.host.via == Via::None {
         return Ok(first);
     }
@@ -93,17 +113,7 @@ pub async fn judged(
     .await?;
     context
         .signals
-        .unless_stopped(context.mirror.refresh())
+        .unless_stopped(context.api.refresh())
         .await??;
-    let key = |finding: &Finding| {
-        (
-            finding.rule,
-            finding.node.clone(),
-            finding.path.clone().ok_or_else(|| finding.object.clone()),
-        )
-    };
-    let seen_before: BTreeSet<_> = first.iter().filter(may_pass).map(key).collect();
-    let mut second = judge(links);
-    second.retain(|finding| !may_pass(&finding) || seen_before.contains(&key(finding)));
-    Ok(second)
+    Ok(inspection::after_second_look(&first, judge(links)))
 }

@@ -1,337 +1,290 @@
 //! One node's turn: observe, decide, act, until the engine is done or a deadline passes.
 
+use std::collections::HashMap;
 use std::mem::{Discriminant, discriminant};
-use std::time::{Duration, Instant};
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
-use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use jiff::SignedDuration;
+use tokio::time::{Instant, sleep, timeout};
 
-use super::Context;
-use super::act::Setback;
+use super::action_error::ActionError;
 use super::clocks::Clocks;
-use super::link::Link;
-use crate::cluster::lease::{Lock, Standing};
-use crate::engine::{self, Action, Clock, Decision, Goal, OwnPod, Recent, Then, Wait};
+use super::context::Context;
+use super::executor::Executor;
+use super::host_link::HostLink;
+use super::lock::{self, LockState};
+use crate::engine::{self, Action, Clock, Decision, Goal, Then, Wait, on_stop};
 use crate::model::event::Happening;
 use crate::model::finding::Finding;
 use crate::model::node::Node;
-use crate::model::pod::Role;
-use crate::model::record::Phase;
-use crate::model::report::{Failure, NodeReport};
+use crate::model::phase::Phase;
+use crate::model::report::{Failure, NodeOutcome, NodeReport};
 use crate::model::rule::Rule;
-use crate::view::NodeView;
+use crate::ports::GRANT_REMEDY;
+
+/// How long a stop waits for volumes that are unmounting by themselves before it anchors them.
+const UNMOUNT_PATIENCE: Duration = Duration::from_secs(8);
+/// How long an API server that has just started may refuse what the credentials are allowed.
+const STARTUP_PATIENCE: Duration = Duration::from_secs(60);
 
 /// How a turn ended.
 pub struct Ending {
     pub report: NodeReport,
-    pub succeeded: bool,
+    /// None if it was stopped.
+    pub outcome: Option<NodeOutcome>,
     pub findings: Vec<Finding>,
     /// A signal, or the loss of the Lease.
     pub halt: Option<Failure>,
 }
 
 enum End {
-    Done(&'static str),
+    Done(NodeOutcome),
     Stop(Vec<Finding>),
     Halt(Failure),
 }
 
-enum Attempt {
-    Succeeded,
-    /// The rest of the decision is dropped, and a new one is made.
-    DecideAgain,
-    Ended(Vec<Finding>),
+fn or_halt<T>(result: Result<T, Failure>) -> ControlFlow<End, T> {
+    result.map_or_else(|failure| Break(End::Halt(failure)), Continue)
 }
 
 pub struct Turn<'a> {
-    pub(super) context: &'a Context,
-    pub(super) goal: Goal,
-    /// The Node that the last decision was made on.
-    pub(super) node: Node,
-    pub(super) link: Link,
-    pub(super) recent: Recent,
-    pub(super) clocks: Clocks,
-    pub(super) notes: Vec<Finding>,
-    pub(super) announcements: JoinSet<()>,
-    /// When the evidence for the latest proof was gathered.
-    pub(super) proved: Option<Instant>,
-    /// Rechecks in a row at which the watches were behind.
-    pub(super) mismatches: u32,
-    pub(super) created: Option<Role>,
-    pub(super) fences_in_a_row: u32,
+    context: &'a Context,
+    goal: Goal,
+    executor: Executor<'a>,
+    clocks: Clocks,
     /// Since when each kind of action has been failing.
-    failing: Vec<(Discriminant<Action>, Instant)>,
+    failing: HashMap<Discriminant<Action>, Instant>,
+    /// The last that was announced.
     phase: Option<Phase>,
-    deadline: Option<(Instant, Duration)>,
+    started: Instant,
+    limit: Option<Duration>,
     /// Looks at the host since the last action; each makes the pause before the next longer.
     idle_looks: u32,
 }
 
 impl<'a> Turn<'a> {
-    pub fn new(context: &'a Context, goal: Goal, node: Node, link: Link) -> Self {
-        let (recent, clocks) = (Recent::default(), Clocks::default());
-        let (notes, failing) = (Vec::new(), Vec::new());
+    pub fn new(context: &'a Context, goal: Goal, node: Node, link: HostLink) -> Self {
         Self {
             context,
             goal,
-            node,
-            link,
-            recent,
-            clocks,
-            notes,
-            announcements: JoinSet::new(),
-            proved: None,
-            mismatches: 0,
-            created: None,
-            fences_in_a_row: 0,
-            failing,
+            executor: Executor::new(context, node, link),
+            clocks: Clocks::default(),
+            failing: HashMap::new(),
             phase: None,
-            deadline: None,
+            started: Instant::now(),
+            limit: None,
             idle_looks: 0,
         }
     }
 
     pub fn with_retry(mut self, retry: bool) -> Self {
-        self.recent.retry = retry;
+        self.executor.memory.retry = retry;
         self
     }
 
-    /// A limit on the whole turn, besides those on each wait.
-    pub fn within(mut self, limit: Option<Duration>) -> Self {
-        self.deadline = limit.and_then(|limit| Some((Instant::now().checked_add(limit)?, limit)));
-        self
+    /// A limit on the turn up to its release, besides those on each wait.
+    pub fn within(self, limit: Option<Duration>) -> Self {
+        Self { limit, ..self }
     }
 
     pub async fn run(mut self) -> Ending {
         let end = loop {
-            match self.step().await {
-                Ok(None) => {}
-                Ok(Some(end)) => break end,
-                Err(failure) => break End::Halt(failure),
+            if let Break(end) = self.step().await {
+                break end;
             }
         };
-        let (state, mut findings, halt) = match end {
-            End::Done(state) => (Ok(state), Vec::new(), None),
-            End::Stop(findings) => (
-                Err(findings
-                    .first()
-                    .map(|finding| finding.message.clone())
-                    .unwrap_or_default()),
-                findings,
-                None,
-            ),
-            End::Halt(failure) => (Err(failure.message.clone()), Vec::new(), Some(failure)),
+        let (outcome, mut findings, halt) = match end {
+            End::Done(outcome) => (Some(outcome), Vec::new(), None),
+            End::Stop(findings) => (None, findings, None),
+            End::Halt(failure) => (None, Vec::new(), Some(failure)),
         };
-        match &state {
-            Ok(_) => self.close_link().await,
-            Err(why) => {
-                let _ = timeout(Duration::from_mins(1), self.part(why)).await;
-                self.link.close(self.context).await;
-            }
+        let why = findings
+            .first()
+            .map(|finding| &finding.message)
+            .or(halt.as_ref().map(|halt| &halt.message));
+        let message = outcome
+            .map_or(why.map_or("", String::as_str), |outcome| outcome.describe())
+            .to_owned();
+        if outcome.is_some() {
+            self.executor.close_link().await;
+        } else {
+            let _ = timeout(
+                Duration::from_mins(1) + self.executor.link.look_took * 2,
+                self.leave(&message),
+            )
+            .await;
+            self.executor.link.close_shared(self.context).await;
         }
-        let (name, succeeded) = (self.node.name.clone(), state.is_ok());
-        let message = state.map_or_else(|why| why, String::from);
-        self.context.events.emit(
-            Some(&name),
-            Happening::Ended {
-                success: succeeded,
-                message: message.clone(),
-            },
-        );
-        findings.append(&mut self.notes);
-        let fetched = timeout(
+        self.emit(Happening::Ended {
+            success: outcome.is_some(),
+            message,
+        });
+
+        let Executor {
+            node,
+            link,
+            notes,
+            events,
+            ..
+        } = self.executor;
+        let read = timeout(
             Duration::from_secs(3),
-            self.context.mirror.fetch_node(&name),
+            self.context.api.read_node(&node.name),
         )
         .await;
-        self.announcements.join_all().await;
-        let node = fetched.ok().and_then(Result::ok).unwrap_or(Some(self.node));
-        let mut report = node.as_ref().map_or_else(
-            || NodeReport {
-                name: name.clone(),
+        events.join_all().await;
+        let mut report = match read {
+            Ok(Ok(Some(now))) => NodeReport::from(&now),
+            Ok(Ok(None)) => NodeReport {
+                name: node.name.clone(),
                 ..NodeReport::default()
             },
-            NodeReport::from,
-        );
-        (report.inspected, report.state) = (
-            self.link.inspected,
-            Some(if succeeded { message } else { "stopped".into() }),
-        );
+            _ => NodeReport::from(&node),
+        };
+        report.inspected = link.inspected;
+        report.state = Some(outcome.map_or("stopped", NodeOutcome::describe).to_owned());
+        findings.extend(notes);
+        let findings = findings
+            .into_iter()
+            .map(|finding| finding.on(&node.name))
+            .collect();
         Ending {
             report,
-            succeeded,
-            findings: findings
-                .into_iter()
-                .map(|finding| finding.on(&name))
-                .collect(),
+            outcome,
+            findings,
             halt,
         }
     }
 
-    /// Runs `judge` on the node as it is now. None if the Node is gone, or is another object of that name.
-    pub(super) fn with_view<T>(
-        &mut self,
-        judge: impl FnOnce(&NodeView, &mut Recent) -> T,
-    ) -> Option<T> {
-        self.recent.looked = self.link.looked;
-        self.context.mirror.read(|cluster| {
-            let node = cluster
-                .nodes
-                .get(&self.node.name)
-                .filter(|node| node.uid == self.node.uid)?;
-            if node.resource_version != self.node.resource_version {
-                self.node = node.clone();
-            }
-            Some(judge(
-                &NodeView::new(cluster, node, &self.link.sight, Timestamp::now()),
-                &mut self.recent,
-            ))
-        })
+    fn emit(&self, happening: Happening) {
+        self.context.emit(Some(&self.executor.node.name), happening);
     }
 
-    async fn step(&mut self) -> Result<Option<End>, Failure> {
-        let (context, goal) = (self.context, self.goal);
-        context.signals.check()?;
-        let doubt = match context.standing() {
-            Standing::Lost => return Err(Lock::loss()),
-            Standing::InDoubt => Some("the Lease to be renewed".to_owned()),
-            Standing::Held => context
-                .mirror
-                .trouble()
-                .map(|why| format!("the API server ({why})")),
-        };
-        let changes = context.mirror.changes();
-        let decision = match doubt {
-            Some(why) => {
-                let limit = context
-                    .plan
-                    .spec
-                    .timeouts
-                    .confirm
-                    .max(Duration::from_mins(2));
-                Some(Decision::wait(
-                    self.phase.unwrap_or(Phase::Inspect),
-                    Wait::new(Clock::Trouble, limit, why),
-                ))
-            }
-            None => self.with_view(|view, recent| {
-                recent.observe(view);
-                engine::decide(goal, &context.plan, view, recent)
-            }),
-        };
-        self.recent.current = false;
-        let Some(Decision {
+    async fn step(&mut self) -> ControlFlow<End> {
+        or_halt(
+            self.context
+                .signals
+                .unless_stopped(self.executor.record_local_step())
+                .await,
+        )?;
+        let changes = self.context.cache().changes();
+        let Decision {
             phase,
-            actions,
+            mut actions,
             then,
-        }) = decision
-        else {
-            return Ok(Some(End::Stop(vec![self.gone()])));
-        };
-        // The node is inspected again around each `prepare` step, which is no news.
-        let phase = if phase == Phase::Inspect && self.phase == Some(Phase::Prepare) {
-            Phase::Prepare
-        } else {
-            phase
-        };
-        if self.phase.is_none() && matches!(phase, Phase::Prepare | Phase::Cordon) {
-            context
-                .events
-                .emit(Some(&self.node.name), Happening::Entered(Phase::Inspect));
-        }
-        if self.phase.replace(phase) != Some(phase) {
-            context
-                .events
-                .emit(Some(&self.node.name), Happening::Entered(phase));
-            self.idle_looks = 0;
-        }
+        } = self.decide()?;
+        self.announce(phase);
         let wait = if let Then::Wait(wait) = &then {
             Some(wait)
         } else {
             None
         };
         let used = self.clocks.switch(wait.map(|wait| wait.clock));
-        let overall = self
-            .deadline
-            .filter(|&(deadline, _)| Instant::now() >= deadline && phase < Phase::Release)
-            .map(|(_, limit)| limit);
-        let expired = wait.and_then(|wait| {
-            if used >= wait.limit {
-                Some(wait.limit)
-            } else {
-                overall.filter(|_| wait.clock != Clock::Evidence)
-            }
-        });
-        let acted = !actions.is_empty();
-        // Anchors and mends are still worth doing when time is up.
-        let evicts = |action: &Action| {
-            matches!(
-                action,
-                Action::Evict(_)
-                    | Action::Create(OwnPod {
-                        role: Role::Interlock,
-                        ..
-                    })
-            )
-        };
-        for action in actions
-            .into_iter()
-            .filter(|action| expired.is_none() || !evicts(action))
-        {
-            match self.attempt(action).await? {
-                Attempt::Succeeded => {}
-                Attempt::DecideAgain => return Ok(None),
-                Attempt::Ended(findings) => return Ok(Some(End::Stop(findings))),
+        let passed_limit = wait.and_then(|wait| self.passed_limit(wait, used, phase));
+        let has_acted = !actions.is_empty();
+        if passed_limit.is_some() {
+            // Anchors and mends are still worth doing when time is up.
+            actions.retain(|action| !action.is_part_of_an_eviction());
+        }
+        for action in actions {
+            if !self.attempt(action).await? {
+                return Continue(());
             }
         }
-        match (then, expired) {
-            (Then::Again, _) => {}
-            (Then::Done(state, notes), _) => {
-                self.notes.extend(notes);
-                return Ok(Some(End::Done(state)));
+        match (then, passed_limit) {
+            (Then::Again, _) => Continue(()),
+            (Then::Done(outcome, notes), _) => {
+                self.executor.notes.extend(notes);
+                Break(End::Done(outcome))
             }
-            (Then::Stop(findings), _) => return Ok(Some(End::Stop(findings))),
-            (Then::Wait(wait), Some(limit)) => return self.give_up(*wait, limit).await,
+            (Then::Stop(findings), _) => Break(End::Stop(findings)),
+            (Then::Wait(wait), Some(limit)) => self.give_up(*wait, limit).await,
             (Then::Wait(wait), None) => {
-                // An old look beside a newer API makes for odd reasons, and the next look is near.
-                let is_outdated = matches!(wait.clock, Clock::Unmount)
-                    && wait.watch_host
-                    && !self.link.has_just_looked();
-                let is_hiccup = wait.clock == Clock::Trouble && used < Duration::from_millis(500);
-                if !wait.reason.is_empty() && !is_outdated && !is_hiccup {
-                    context
-                        .events
-                        .emit(Some(&self.node.name), Happening::Waiting(wait.reason));
-                }
-                if !acted {
-                    self.pause(wait.watch_host, changes).await?;
+                self.tell_of(&wait, used);
+                if has_acted {
+                    Continue(())
+                } else {
+                    or_halt(self.pause(wait.watch_host, changes).await)
                 }
             }
         }
-        Ok(None)
     }
 
-    async fn attempt(&mut self, action: Action) -> Result<Attempt, Failure> {
-        let kind = discriminant(&action);
+    fn decide(&mut self) -> ControlFlow<End, Decision> {
+        let (context, goal) = (self.context, self.goal);
+        let trouble = match context.lock_state() {
+            LockState::Lost => return Break(End::Halt(lock::loss())),
+            LockState::InDoubt(awaited) => Some(awaited),
+            LockState::Valid => context
+                .cache()
+                .trouble()
+                .map(|why| format!("the API server ({why})")),
+        };
+        let Executor { node, memory, .. } = &self.executor;
+        let decision = match trouble {
+            Some(trouble) => {
+                let phase = self.phase.unwrap_or(Phase::Inspect);
+                Some(engine::wait_out(
+                    &context.plan.spec,
+                    node,
+                    memory,
+                    phase,
+                    trouble,
+                ))
+            }
+            None => self.executor.with_view(|view, memory| {
+                memory.observe(view);
+                engine::decide(goal, &context.plan, view, memory)
+            }),
+        };
+        self.executor.memory.moment = None;
+        decision.map_or_else(|| Break(End::Stop(vec![self.gone()])), Continue)
+    }
+
+    fn announce(&mut self, phase: Phase) {
+        match (self.phase, phase) {
+            // The node is inspected again around each `prepare` step, which is no news.
+            (Some(Phase::Prepare), Phase::Inspect) => return,
+            (None, Phase::Prepare | Phase::Cordon) => self.emit(Happening::Entered(Phase::Inspect)),
+            _ => {}
+        }
+        if self.phase.replace(phase) != Some(phase) {
+            self.emit(Happening::Entered(phase));
+            self.idle_looks = 0;
+        }
+    }
+
+    fn passed_limit(&self, wait: &Wait, used: Duration, phase: Phase) -> Option<Duration> {
+        if used >= wait.limit {
+            Some(wait.limit)
+        } else if phase < Phase::Release && wait.clock != Clock::Evidence {
+            self.limit.filter(|&limit| self.started.elapsed() >= limit)
+        } else {
+            None
+        }
+    }
+
+    fn tell_of(&self, wait: &Wait, used: Duration) {
+        // An old look beside a newer API makes for odd reasons, and the next look is near.
+        let is_outdated = wait.clock == Clock::Unmount
+            && wait.watch_host
+            && !self.executor.link.has_just_looked(self.context.now());
+        let is_hiccup = wait.clock == Clock::Trouble && used < Duration::from_millis(500);
+        if !wait.reason.is_empty() && !is_outdated && !is_hiccup {
+            self.emit(Happening::Waiting(wait.reason.clone()));
+        }
+    }
+
+    /// False if it failed, so that the rest of its decision is dropped and a new one is made.
+    async fn attempt(&mut self, action: Action) -> ControlFlow<End, bool> {
+        let (kind, starts_step) = (
+            discriminant(&action),
+            matches!(action, Action::Start { .. }),
+        );
         if !matches!(action, Action::Look | Action::Recheck) {
             self.idle_looks = 0;
         }
-        let (why, pause) = match self.act(action).await {
-            Ok(()) => {
-                self.failing.retain(|(failing, _)| *failing != kind);
-                return Ok(Attempt::Succeeded);
-            }
-            Err(Setback::Halt(failure)) => return Err(failure),
-            Err(Setback::Stop(findings)) => return Ok(Attempt::Ended(findings)),
-            Err(Setback::Outdated) => (None, Duration::from_millis(20)),
-            Err(Setback::Trouble(why)) => (Some(why), Duration::from_secs(1)),
-        };
-        let since = self
-            .failing
-            .iter()
-            .find(|(failing, _)| *failing == kind)
-            .map(|&(_, since)| since);
         let limit = self
             .context
             .plan
@@ -339,84 +292,178 @@ impl<'a> Turn<'a> {
             .timeouts
             .unmount
             .max(Duration::from_secs(20));
-        match since {
-            None => self.failing.push((kind, Instant::now())),
-            Some(since) if since.elapsed() >= limit => {
-                let why = why.unwrap_or("what it was decided on keeps changing".into());
-                return Ok(Attempt::Ended(vec![timed_out(
-                    limit,
-                    &format!("an action to succeed: {why}"),
-                )]));
+        let keeps_failing = |why: &str| timed_out(limit, &format!("an action to succeed: {why}"));
+        let (why, limit, in_the_end) = match self.executor.act(action).await {
+            Ok(()) => {
+                self.failing.remove(&kind);
+                if starts_step {
+                    self.clocks.restart();
+                }
+                return Continue(true);
             }
-            Some(_) => {}
+            Err(ActionError::Halt(failure)) => return Break(End::Halt(failure)),
+            Err(ActionError::Stop(findings)) => return Break(End::Stop(findings)),
+            Err(ActionError::Outdated) => (
+                None,
+                limit,
+                keeps_failing("what it was decided on keeps changing"),
+            ),
+            Err(ActionError::Passing(why)) => (Some(why.clone()), limit, keeps_failing(&why)),
+            Err(ActionError::Unauthorized(why)) => (
+                Some(format!(
+                    "the API server, which may still be starting: {why}"
+                )),
+                STARTUP_PATIENCE,
+                Finding::new(Rule::MissingPermission, why).remedy(GRANT_REMEDY),
+            ),
+        };
+        if self
+            .failing
+            .entry(kind)
+            .or_insert_with(Instant::now)
+            .elapsed()
+            >= limit
+        {
+            return Break(End::Stop(vec![in_the_end]));
         }
+        let pause = Duration::from_millis(if why.is_some() { 1000 } else { 20 });
         if let Some(why) = why {
-            self.context
-                .events
-                .emit(Some(&self.node.name), Happening::Waiting(why));
+            self.emit(Happening::Waiting(why));
         }
-        self.context.signals.unless_stopped(sleep(pause)).await?;
-        Ok(Attempt::DecideAgain)
+        or_halt(self.context.signals.unless_stopped(sleep(pause)).await)?;
+        Continue(false)
     }
 
     /// Waits for the API to change or, if the host matters, until it is time to look at it again.
     async fn pause(&mut self, watch_host: bool, changes: u64) -> Result<(), Failure> {
-        let blind = self.link.sight.host().is_none();
-        // A host that is slow to read is a busy one, and is asked less often.
-        let interval = Duration::from_millis(if blind {
-            500
-        } else {
-            (50 + 50 * u64::from(self.idle_looks)).min(700)
-        });
-        let interval = interval.max((self.link.look_took * 2).min(Duration::from_secs(1)));
-        let since_look = self.link.looked.map_or(SignedDuration::MAX, |looked| {
-            Timestamp::now().duration_since(looked)
-        });
-        let until_look = interval.saturating_sub(since_look.unsigned_abs());
-        if watch_host && until_look.is_zero() {
-            self.idle_looks += 1;
-            return self.look().await;
+        let (
+            context,
+            Executor {
+                link,
+                memory,
+                local_step,
+                ..
+            },
+        ) = (self.context, &mut self.executor);
+        let mut longest = Duration::from_millis(500);
+        if watch_host {
+            let interval = memory.look_interval(self.idle_looks, link.last_look.host().is_some());
+            let since_look = link.looked().map_or(SignedDuration::MAX, |looked| {
+                context.now().duration_since(looked)
+            });
+            longest = interval
+                .saturating_sub(since_look.unsigned_abs())
+                .min(Duration::from_secs(1));
+            if longest.is_zero() {
+                self.idle_looks += 1;
+                return self.executor.look().await;
+            }
         }
+        let step_ends = async {
+            match local_step {
+                Some(step) => step.ends().await,
+                None => std::future::pending().await,
+            }
+        };
         let woken = async {
-            let _ = timeout(
-                if watch_host {
-                    until_look
-                } else {
-                    Duration::from_millis(500)
-                },
-                self.context.mirror.changed_since(changes),
-            )
-            .await;
+            tokio::select! {
+                biased;
+                () = context.cache().changed_since(changes) => {}
+                () = step_ends => {}
+                () = sleep(longest) => {}
+            }
             // Changes come in bursts, and on a large cluster without end.
             sleep(Duration::from_millis(10)).await;
         };
-        self.context.signals.unless_stopped(woken).await
+        context.signals.unless_stopped(woken).await
     }
 
-    async fn give_up(&mut self, wait: Wait, limit: Duration) -> Result<Option<End>, Failure> {
-        let mut findings = wait.findings;
-        if let Some(action) = wait.finally {
-            match self.attempt(action).await? {
-                Attempt::Succeeded => {}
-                Attempt::DecideAgain => return Ok(None),
-                Attempt::Ended(more) => findings.extend(more),
-            }
+    async fn give_up(&mut self, mut wait: Wait, limit: Duration) -> ControlFlow<End> {
+        if let Some(action) = wait.finally
+            && !self.attempt(action).await?
+        {
+            return Continue(());
         }
         if wait.clock != Clock::Inspect {
-            findings.push(timed_out(
-                limit,
-                if wait.reason.is_empty() {
-                    "the node to hold still"
-                } else {
-                    &wait.reason
-                },
-            ));
+            let reason = if wait.reason.is_empty() {
+                "the node to stay as it is"
+            } else {
+                &wait.reason
+            };
+            wait.findings.push(timed_out(limit, reason));
         }
-        Ok(Some(End::Stop(findings)))
+        Break(End::Stop(wait.findings))
+    }
+
+    /// Before a node is left unfinished: anchors what is stuck, and notes why for `status`.
+    async fn leave(&mut self, why: &str) {
+        let (context, goal) = (self.context, self.goal);
+        if context.lock_state() != LockState::Valid {
+            return;
+        }
+        match self
+            .executor
+            .with_view(|view, _| on_stop::needs_precautions(goal, &context.plan, view))
+        {
+            Some(true) if self.executor.link.inspected => self.take_precautions().await,
+            Some(_) => {}
+            None => {
+                let gone = &self.executor.node;
+                for pod in context
+                    .cache()
+                    .read(|cluster| on_stop::orphaned_pods(cluster, gone))
+                {
+                    let _ = context.api.delete_pod(&pod, false).await;
+                }
+            }
+        }
+        let note = self
+            .executor
+            .with_view(|view, _| on_stop::note_why(goal, &context.plan, view.node, why));
+        if let Some(note) = note.flatten() {
+            let _ = self.executor.act(note).await;
+            self.executor
+                .post_event("UnmoorStopped", format!("unmoor has stopped: {why}"), true);
+        }
+    }
+
+    async fn take_precautions(&mut self) {
+        let began = Instant::now();
+        let precautions = loop {
+            // No signal cuts this look short: it is how the first one is honoured.
+            self.executor.link.look(self.context).await;
+            match self
+                .executor
+                .with_view(|view, _| on_stop::precautions(view))
+            {
+                None => return,
+                Some(precautions)
+                    if precautions.is_in_flight && began.elapsed() < UNMOUNT_PATIENCE =>
+                {
+                    sleep(Duration::from_millis(300)).await;
+                }
+                Some(precautions) => break precautions,
+            }
+        };
+        self.executor.notes.extend(precautions.warnings);
+        for action in precautions.actions {
+            let anchored = if let Action::Create(anchor) = &action {
+                anchor.covers.clone()
+            } else {
+                Vec::new()
+            };
+            if self.executor.act(action).await.is_err() {
+                let warnings = anchored
+                    .iter()
+                    .map(|volume| on_stop::unanchored(&format!("pv/{volume}")));
+                self.executor.notes.extend(warnings);
+            }
+        }
     }
 
     fn gone(&self) -> Finding {
-        let what = if self.context.mirror.node(&self.node.name).is_some() {
+        let node = &self.executor.node;
+        let what = if self.context.cache().node(&node.name).is_some() {
             "deleted and made anew"
         } else {
             "deleted"
@@ -425,7 +472,7 @@ impl<'a> Turn<'a> {
             Rule::NodeGone,
             format!("the Node was {what} during its turn, and with it the cordon and the record"),
         )
-        .about(self.node.object())
+        .about(node.object())
         .remedy(
             "If the machine is still there, check it with unmoor scan. Then run the command again.",
         )
@@ -434,7 +481,6 @@ impl<'a> Turn<'a> {
 
 fn timed_out(limit: Duration, reason: &str) -> Finding {
     let limit = SignedDuration::try_from(limit).unwrap_or(SignedDuration::MAX);
-    Finding::new(Rule::TimedOut, format!("waited {limit:#} for: {reason}")).remedy(
-        "Remove the cause or allow more time, and run the command again. Or give the node back with unmoor release.",
-    )
+    Finding::new(Rule::TimedOut, format!("waited {limit:#} for: {reason}"))
+        .remedy("Remove the cause or allow more time, and run the command again. Or give the node back with unmoor release.")
 }

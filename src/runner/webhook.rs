@@ -2,12 +2,26 @@
 
 use serde_json::json;
 
+use super::context::Context;
 use super::http;
+use crate::model::event::Happening;
 use crate::model::text::printable;
 use crate::plan::Webhook;
 
-/// `event` is `started`, `node-done`, `node-failed` or `finished`.
-pub async fn notify(
+/// `event` is `started`, `node-done`, `node-failed` or `finished`. A failure is reported, and stops nothing.
+pub async fn notify(context: &Context, event: &str, node: Option<&str>, text: &str) {
+    let Some(webhook) = &context.plan.spec.rollout.webhook else {
+        return;
+    };
+    if let Err(problem) = post(webhook, &context.plan.metadata.name, event, node, text).await {
+        context.emit(
+            None,
+            Happening::Did(format!("the webhook was not notified: {problem}")),
+        );
+    }
+}
+
+async fn post(
     webhook: &Webhook,
     plan: &str,
     event: &str,
@@ -24,7 +38,7 @@ pub async fn notify(
         .map(|node| format!("{node}: "))
         .unwrap_or_default();
     let body = json!({
-        "apiVersion": crate::model::API_VERSION,
+        "apiVersion": crate::formats::API_VERSION,
         "kind": "Notification",
         "time": jiff::Timestamp::now(),
         "plan": plan,
@@ -33,14 +47,14 @@ pub async fn notify(
         "message": text,
         "text": chat_text(&format!("unmoor {plan}: {subject}{text}")),
     });
-    let post = move |agent: &ureq::Agent, url: &str| {
+    let send = move |agent: &ureq::Agent, url: &str| {
         agent
             .post(url)
             .content_type("application/json")
             .send(body.to_string())
     };
     // The reply's body is left out, since a server may repeat the path in it.
-    match http::request(url, post).await?.status {
+    match http::request(url, send).await?.status {
         status if status.is_success() => Ok(()),
         status => Err(format!("the receiver answered {status}")),
     }
@@ -66,7 +80,7 @@ mod tests {
             url: Some(url),
             url_env: None,
         };
-        notify(
+        post(
             &webhook,
             "hop",
             "node-failed",
@@ -121,7 +135,7 @@ mod tests {
             url: None,
             url_env: Some("UNMOOR_TEST_UNSET".into()),
         };
-        let error = notify(&webhook, "hop", "started", None, "")
+        let error = post(&webhook, "hop", "started", None, "")
             .await
             .unwrap_err();
         assert_eq!(

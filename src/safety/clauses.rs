@@ -65,7 +65,7 @@ fn no_other_namespace_has_a_volume<'a>(census: &Census) -> Option<Breach<'a>> {
 
 /// Once the kubelet's own mounts are gone, only the record tells a volume's disk from one of the host's.
 fn no_recorded_disk_is_mounted<'a>(census: &Census<'a>) -> Option<Breach<'a>> {
-    let disks = census.node.record().ok().flatten()?.disks?;
+    let disks = census.node.record.disks.as_ref()?;
     if disks.boot_id != census.host.boot_id {
         return None;
     }

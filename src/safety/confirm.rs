@@ -1,10 +1,11 @@
 //! When the new kubelet is known to run. Until then, its next restart could be an undrained change.
 
 use crate::model::cluster::Cluster;
+use crate::model::finding::ObjectRef;
 use crate::model::host::{Host, Kubelet};
-use crate::model::journal::{Stage, StepEntry};
+use crate::model::journal::{Closed, Stage, StepEntry, StepState};
 use crate::model::node::Node;
-use crate::model::record::{Change, WantedGates};
+use crate::model::state::{Change, NodeState, Run, WantedGates};
 use crate::model::version::Build;
 use crate::upstream::{migration, volumes};
 
@@ -12,6 +13,126 @@ use crate::upstream::{migration, volumes};
 const SAME_SECOND_PATIENCE: i64 = 15;
 /// The same, where the heartbeat came with a version that the old kubelet cannot have reported.
 const NEW_VERSION_PATIENCE: i64 = 2;
+
+/// How long a new kubelet needs to notice changed manifests and replace their mirror pods.
+const STATIC_POD_PATIENCE: i64 = 10;
+/// How long a static pod must have been ready: one that keeps crashing can be so for a moment.
+const STATIC_POD_STEADINESS: i64 = 5;
+
+/// How `release` may close the visit of a node whose change may have begun, or why the node must stay held.
+///
+/// `abandon` accepts any Ready kubelet that started after the last step.
+pub fn may_release(
+    cluster: &Cluster,
+    node: &Node,
+    host: &Host,
+    run: &Run,
+    change: &Change,
+    abandon: bool,
+) -> Result<Closed, String> {
+    let journal = &host.journal;
+    let entries = |stage| journal.entries_of(run.visit, stage).map(|(_, entry)| entry);
+    let is_confirming = matches!(node.state(), NodeState::Confirming(..));
+    if !is_confirming && no_step_has_begun(host, run, change) {
+        return Ok(Closed::Abandoned);
+    }
+    if let Some(name) = journal.running(run.visit) {
+        return Err(format!("step {name} still runs"));
+    }
+    let has_rolled_back = entries(Stage::Rollback).next().is_some()
+        && journal.watchdog(run.visit) == Some(StepState::Exited(0));
+    if abandon || has_rolled_back {
+        let last = entries(Stage::Upgrade)
+            .chain(entries(Stage::Rollback))
+            .max_by_key(|entry| entry.started);
+        return restart_gap(node, Some(host), change, last).map_or(Ok(Closed::Abandoned), Err);
+    }
+    if let Some(gap) = kubelet_gap(cluster, node, host, run, change) {
+        return Err(gap);
+    }
+    if let Some(pod) = unready_static_pods(cluster, node, host, change).first() {
+        return Err(format!("static {pod} is not ready"));
+    }
+    let passed = entries(Stage::Confirm).filter(|entry| entry.state == StepState::Exited(0));
+    if !is_confirming || passed.count() < run.confirm_steps {
+        return Err("not all its steps have succeeded".into());
+    }
+    Ok(Closed::Confirmed)
+}
+
+/// The visit is opened before the cordon, so one that is missing shows nothing, unless it could never have been made.
+fn no_step_has_begun(host: &Host, run: &Run, change: &Change) -> bool {
+    if host.journal.visit == run.visit {
+        return !host.journal.has_begun_upgrade(run.visit);
+    }
+    let is_untouched = host
+        .kubelet
+        .as_ref()
+        .is_some_and(|kubelet| kubelet.changed_files.is_empty());
+    host.journal_fault.is_some() && is_untouched && host.kubelet_id() == change.old_kubelet
+}
+
+/// Why the kubelet is not yet a healthy one, at the run's target, that started after the first `upgrade` step.
+pub fn kubelet_gap(
+    cluster: &Cluster,
+    node: &Node,
+    host: &Host,
+    run: &Run,
+    change: &Change,
+) -> Option<String> {
+    let steps = host.journal.entries_of(run.visit, Stage::Upgrade);
+    let first = steps
+        .map(|(_, entry)| entry)
+        .min_by_key(|entry| entry.started);
+    restart_gap(node, Some(host), change, first).or_else(|| {
+        target_gap(
+            cluster,
+            node,
+            Some(host),
+            run.kubelet_version.as_ref(),
+            &run.feature_gates,
+        )
+    })
+}
+
+/// The static pods of a control-plane node; none for a worker.
+pub fn static_pods(cluster: &Cluster, node: &Node) -> Vec<ObjectRef> {
+    if !node.is_control_plane() {
+        return Vec::new();
+    }
+    let mirrors = cluster
+        .pods_on(&node.name)
+        .filter(|pod| pod.static_uid.is_some());
+    mirrors.map(|pod| pod.object()).collect()
+}
+
+/// Those from before the change, and any new ones, that are not known to be ready under the new kubelet.
+pub fn unready_static_pods(
+    cluster: &Cluster,
+    node: &Node,
+    host: &Host,
+    change: &Change,
+) -> Vec<ObjectRef> {
+    let age = |since| host.now.duration_since(since).as_secs();
+    let has_had_time = host
+        .kubelet
+        .as_ref()
+        .is_some_and(|kubelet| age(kubelet.started) >= STATIC_POD_PATIENCE);
+    let is_ready = |object: &ObjectRef| {
+        cluster.pods_on(&node.name).any(|pod| {
+            pod.object() == *object
+                && !pod.is_unready_static()
+                && pod
+                    .ready_since
+                    .is_none_or(|since| age(since).abs() >= STATIC_POD_STEADINESS)
+        })
+    };
+    let mut pods = [static_pods(cluster, node), change.static_pods.clone()].concat();
+    pods.sort();
+    pods.dedup();
+    pods.retain(|pod| !has_had_time || !is_ready(pod));
+    pods
+}
 
 /// Why the kubelet is not yet known to be a healthy one that started after `step` did.
 pub fn restart_gap(
@@ -66,8 +187,9 @@ fn has_reported(node: &Node, host: &Host, kubelet: &Kubelet, change: &Change) ->
     let shows_new_version = node.run().is_some_and(|run| {
         let rolling_back = host
             .journal
-            .entries(run.visit)
-            .any(|(name, _)| Stage::Rollback.owns(name));
+            .entries_of(run.visit, Stage::Rollback)
+            .next()
+            .is_some();
         !rolling_back && run.previous_version.is_some() && run.previous_version != node.kubelet
     });
     (shows_new_version && age >= NEW_VERSION_PATIENCE)

@@ -65,7 +65,7 @@ pub fn daemon_sets_to_keep_out<'a>(cluster: &'a Cluster, node: &Node) -> Vec<&'a
     let evicted: BTreeSet<&str> = cluster
         .pods_on(&node.name)
         .filter(|pod| pod.is_owned_by("DaemonSet") && fate::stays(cluster, node, pod).is_none())
-        .filter_map(|pod| Some(pod.owner.as_ref()?.uid.as_str()))
+        .filter_map(|pod| pod.owner_uid())
         .collect();
     let could_come = |set: &Workload| {
         let template = &set.template;

@@ -11,7 +11,9 @@
 //! 3. `fence`: what keeps volumes from coming back.
 //! 4. `clauses`: one check for each clause of the promise.
 //! 5. `proof`: [`Clean`], which only those checks can make.
-//! 6. `confirm`: when the new kubelet is known to run, so that workloads may return.
+//! 6. `launch`: the only way to start a step, which for an `upgrade` step takes a [`Clean`].
+//! 7. `guard.sh`: the node's own last check, just before such a step.
+//! 8. `confirm`: when the new kubelet is known to run, so that workloads may return.
 //!
 //! No message, remedy or waiver is made here: `rules` explains what these checks find.
 
@@ -20,8 +22,15 @@ mod clauses;
 pub mod confirm;
 pub mod fence;
 mod identity;
+mod launch;
 mod proof;
+#[cfg(test)]
+mod tests;
 
 pub use census::{Census, Stray};
 pub use clauses::{Breach, breaches_in_api};
+pub use launch::{Launch, Permit};
 pub use proof::{Clean, Moment, prove};
+
+/// Shell functions that `step.sh` calls before it claims a guarded step.
+pub const GUARD_SCRIPT: &str = include_str!("guard.sh");

@@ -75,6 +75,7 @@ impl World {
         let now = Timestamp::from_second(1_800_000_000).unwrap();
         let mut cluster = Cluster {
             server: Version::v1(24, 3),
+            has_every_pod: true,
             ..Cluster::default()
         };
         for name in [NODE, "n2"] {
@@ -204,6 +205,7 @@ impl World {
             selector: Selector::of_labels(&template.labels),
             template,
             desired: 1,
+            ready: 0,
         };
         self.cluster
             .workloads

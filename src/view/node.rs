@@ -10,6 +10,7 @@ use crate::model::finding::Finding;
 use crate::model::host::{Host, Look};
 use crate::model::node::Node;
 use crate::model::pod::{Pod, Role};
+use crate::model::report::NodeReport;
 use crate::model::rule::Rule;
 use crate::plan::Drain;
 use crate::upstream::volumes::{self, Volume};
@@ -73,6 +74,13 @@ impl<'a> NodeView<'a> {
     pub fn users_of(&self, volume: &str) -> impl Iterator<Item = &'a Pod> {
         self.pods()
             .filter(move |pod| self.volumes_of(pod).any(|own| own.name == volume))
+    }
+
+    pub fn report(&self) -> NodeReport {
+        NodeReport {
+            inspected: self.inventory.is_some(),
+            ..self.node.into()
+        }
     }
 
     pub fn unreachable(&self) -> Finding {

@@ -1,13 +1,16 @@
 //! Files of each released format, recorded from one run in the lab, still open whole. Never edit them: a new format
 //! gets a new directory. The journal needs a node, so `tests/e2e/gate/formats.rs` reads that.
 
+mod interface;
+
 use std::path::Path;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use unmoor::model::journal::JournalKey;
-use unmoor::model::record::{Phase, Record};
-use unmoor::model::snapshot::Snapshot;
+use unmoor::formats::journal::JournalKey;
+use unmoor::formats::{record, snapshot};
+use unmoor::model::record::Record;
+use unmoor::model::state::NodeState;
 use unmoor::plan::{self, Plan, Via};
 
 fn sample_plan() -> Plan {
@@ -80,50 +83,97 @@ fn a_v1_plan_means_what_it_did() {
 
 #[test]
 fn a_v1_snapshot_opens_whole() {
-    let file: Value = serde_json::from_str(include_str!("v1/snapshot.json")).unwrap();
-    let snapshot: Snapshot = serde_json::from_value(file["snapshot"].clone()).unwrap();
+    let text = include_str!("v1/snapshot.json");
+    let snapshot = snapshot::read(text).unwrap();
     assert!(
         ["n1", "n2"]
             .iter()
             .all(|node| snapshot.hosts[*node].host().is_some())
     );
-    assert_kept("", &file["snapshot"], &json!(snapshot));
+    let mut sample: Value = serde_json::from_str(text).unwrap();
+    let mut reread: Value = serde_json::from_slice(&snapshot::write(&snapshot).unwrap()).unwrap();
+    // A node's record is JSON within the JSON.
+    for file in [&mut sample, &mut reread] {
+        for node in file["snapshot"]["cluster"]["nodes"]
+            .as_object_mut()
+            .unwrap()
+            .values_mut()
+        {
+            if let Some(record) = node["annotations"].get_mut(record::ANNOTATION) {
+                *record = serde_json::from_str(record.as_str().unwrap()).unwrap();
+            }
+        }
+    }
+    assert_kept("", &sample, &reread);
+}
+
+/// The sample, with some fields replaced.
+fn sample_record(changes: Value) -> (Value, Record) {
+    let mut sample: Value = serde_json::from_str(include_str!("v1/record.json")).unwrap();
+    sample
+        .as_object_mut()
+        .unwrap()
+        .extend(changes.as_object().unwrap().clone());
+    let record = record::read(&sample.to_string(), sample["nodeUid"].as_str().unwrap());
+    (sample, record)
 }
 
 #[test]
 fn a_v1_record_opens_whole() {
-    let text = include_str!("v1/record.json");
-    let record = Record::parse(text).unwrap();
-    assert!(record.phase == Phase::Upgrade && record.cordoned && record.change.is_some());
-    assert_kept(
-        "",
-        &serde_json::from_str(text).unwrap(),
-        &serde_json::from_str(&record.to_json()).unwrap(),
-    );
+    let (sample, record) = sample_record(json!({}));
+    assert!(matches!(record.state, NodeState::Upgrading(..)) && record.own_cordon);
+    let written = record::write(&record, sample["nodeUid"].as_str().unwrap()).unwrap();
+    assert_kept("", &sample, &serde_json::from_str(&written).unwrap());
 }
 
 #[test]
-fn a_later_record_is_refused() {
-    let mut record: Value = serde_json::from_str(include_str!("v1/record.json")).unwrap();
-    record["version"] = 2.into();
-    assert!(
-        Record::parse(&record.to_string())
-            .unwrap_err()
-            .contains("format 2")
-    );
+fn each_v1_phase_is_the_state_that_it_stood_for() {
+    for (changes, parts) in [
+        (
+            json!({"phase": "evict", "run": null, "change": null}),
+            &["Draining(Evict"][..],
+        ),
+        (
+            json!({"phase": "verify", "run": null, "change": null, "repairing": true}),
+            &["Repairing(Verify"],
+        ),
+        (
+            json!({"phase": "verify", "change": null, "drained": true}),
+            &["Clearing(", "was_drained: true", "Verify"],
+        ),
+        (json!({"phase": "upgrade", "change": null}), &["Clearing("]),
+        (json!({"phase": "confirm"}), &["Confirming(", "pid: 98"]),
+        (
+            json!({"phase": "release"}),
+            &["Releasing(Plan(", "Upgraded"],
+        ),
+        (
+            json!({"phase": "release", "change": null}),
+            &["Releasing(Plan(", "Mended"],
+        ),
+        (
+            json!({"phase": "settle", "rolledBack": true}),
+            &["Settling(Plan(", "RolledBack"],
+        ),
+        (
+            json!({"phase": "settle", "run": null, "change": null}),
+            &["Settling(Ended"],
+        ),
+        (json!({"version": 2}), &["Unreadable", "format 2"]),
+    ] {
+        let state = format!("{:?}", sample_record(changes.clone()).1.state);
+        assert!(
+            state.starts_with(parts[0]) && parts.iter().all(|part| state.contains(part)),
+            "{changes}: {state}"
+        );
+    }
 }
 
 /// Under another name the journal would look empty, and its steps would run again.
 #[test]
 fn the_plan_and_the_record_still_lead_to_their_journal() {
-    let (plan, run) = (
-        sample_plan(),
-        Record::parse(include_str!("v1/record.json"))
-            .unwrap()
-            .run
-            .unwrap(),
-    );
-    let key = JournalKey::new(&run.plan, run.kubelet_version.as_ref(), &run.feature_gates);
+    let plan = sample_plan();
+    let key = JournalKey::of(sample_record(json!({})).1.state.run().unwrap());
     assert_eq!(plan.journal_key(), key);
     assert!(
         Path::new(env!("CARGO_MANIFEST_DIR"))

@@ -3,8 +3,8 @@
 use jiff::{SignedDuration, Timestamp};
 use unmoor::model::event::{Event, Evidence, Happening};
 use unmoor::model::finding::{Finding, ObjectRef};
+use unmoor::model::phase::Phase;
 use unmoor::model::preview::Preview;
-use unmoor::model::record::Phase;
 use unmoor::model::report::{Failure, NodeReport, Outcome, Report, StepReport};
 use unmoor::model::rule::{Rule, Severity};
 use unmoor::output::{self, Format, PlanSource};

@@ -1,6 +1,6 @@
 use unmoor::model::finding::ObjectRef;
+use unmoor::model::phase::Phase;
 use unmoor::model::preview::Preview;
-use unmoor::model::record::Phase;
 use unmoor::model::report::{NodeReport, Outcome, Report, StepReport};
 use unmoor::output::Format;
 

@@ -5,8 +5,8 @@ use serde::Deserialize;
 
 use super::pod::ResourceList;
 use super::{Meta, Object, Wire, quantity};
+use crate::formats;
 use crate::model::node::{CsiNode, Node, Taint};
-use crate::model::record::{ANNOTATION, AUTOSCALER_GUARDS};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -76,9 +76,7 @@ impl From<WireNode> for Node {
             status,
         }: WireNode,
     ) -> Self {
-        metadata
-            .annotations
-            .retain(|key, _| key == ANNOTATION || AUTOSCALER_GUARDS.contains(&key.as_str()));
+        let record = formats::record::take(&mut metadata.annotations, &metadata.uid);
         let ready = status
             .conditions
             .iter()
@@ -90,6 +88,7 @@ impl From<WireNode> for Node {
             resource_version: metadata.resource_version,
             labels: metadata.labels,
             annotations: metadata.annotations,
+            record,
             cordoned: spec.unschedulable,
             taints: spec.taints,
             ready: ready.is_some_and(|ready| ready.status == "True"),

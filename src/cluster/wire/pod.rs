@@ -104,8 +104,9 @@ struct Status {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Condition {
+    last_transition_time: Option<jiff::Timestamp>,
     r#type: String,
     status: String,
     message: String,
@@ -319,6 +320,7 @@ impl From<WirePod> for Pod {
             volumes: spec.take_volumes(&metadata.name),
             phase: status.phase,
             ready: condition("Ready").is_some_and(|condition| condition.status == "True"),
+            ready_since: condition("Ready").and_then(|ready| ready.last_transition_time),
             running: states().any(|state| state.running.is_some()),
             problem: rejected.or(unscheduled).or(waiting),
             node: spec.node_name,
@@ -394,6 +396,6 @@ mod tests {
         let wire = json!({"metadata": {"annotations": {"applied": "hunter2"}}, "spec": {"containers": [container]}});
         let pod: Pod = serde_json::from_value::<WirePod>(wire).unwrap().into();
         assert_eq!(pod.feature_gates.as_deref(), Some("A=true,B=false"));
-        assert!(!json!(pod).to_string().contains("hunter2"));
+        assert!(!format!("{pod:?}").contains("hunter2"));
     }
 }

@@ -12,6 +12,13 @@ use crate::upstream::backends::budget_opens_on_cordon;
 pub struct WireWorkload {
     metadata: Meta,
     spec: WorkloadSpec,
+    status: WorkloadStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WorkloadStatus {
+    ready_replicas: u32,
 }
 
 #[derive(Default, Deserialize)]
@@ -33,6 +40,7 @@ impl Wire for WireWorkload {
             name: self.metadata.name,
             uid: self.metadata.uid,
             desired: self.spec.replicas,
+            ready: self.status.ready_replicas,
             ..Workload::default()
         };
         // Only a DaemonSet is fenced by its template, and old ReplicaSets are legion.

@@ -1,6 +1,7 @@
 //! Which node goes next, and when.
 
 mod budgets;
+pub mod selection;
 #[cfg(test)]
 mod tests;
 mod windows;
@@ -12,24 +13,34 @@ use jiff::Timestamp;
 use crate::model::cluster::Cluster;
 use crate::model::finding::Finding;
 use crate::model::node::Node;
-use crate::model::pod::PodPhase;
+use crate::model::report::{Failure, NodeOutcome};
 use crate::model::rule::Rule;
-use crate::model::text::some_of;
-use crate::plan::Spec;
-use crate::rules::waivers;
+use crate::model::state::NodeState;
+use crate::model::text::{count, some_of};
+use crate::plan::{Plan, Spec};
+use crate::rules::{settle, waivers};
 
 /// How many nodes are searched for one whose budgets are free. It bounds the cost of a call.
 const LOOKAHEAD: usize = 100;
 
+/// The limits that the command line puts on one run.
+#[derive(Default)]
+pub struct Limits {
+    pub max_nodes: Option<usize>,
+    pub deadline: Option<Timestamp>,
+    /// The node that this program runs on, in a pod. It goes last.
+    pub own_node: Option<String>,
+}
+
+#[derive(Clone, Copy)]
 pub struct Progress<'a> {
-    /// In the sequence that [`order`] gives.
+    /// In the sequence that [`turns`] gives.
     pub pending: &'a [String],
     pub active: &'a [String],
-    /// Selected nodes that are finished, also by earlier runs.
-    pub done: usize,
-    /// When this run last finished one.
-    pub last_done: Option<Timestamp>,
-    pub run_started: Timestamp,
+    /// How many nodes this run has started.
+    pub started: usize,
+    /// When the plan, in this run or an earlier one, changed each worker, oldest first. The first are its canaries.
+    pub changed: &'a [Timestamp],
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,6 +50,8 @@ pub enum Next {
     Wait(String),
     /// For something that only the outside world can put right.
     Stalled(Finding),
+    /// This run starts no further node.
+    Stop(Finding),
 }
 
 /// Only the nodes of one wave run together. Waves go in the order of this type.
@@ -60,8 +73,15 @@ impl<'a> Wave<'a> {
     }
 }
 
+/// The plan's nodes in the order of their turns.
+pub fn turns(cluster: &Cluster, plan: &Plan) -> Result<Vec<String>, Failure> {
+    let mut names = selection::planned_nodes(cluster, plan)?;
+    order(&plan.spec, cluster, &mut names);
+    Ok(names)
+}
+
 /// Nodes that an earlier run left held, then the control plane, then by group, zone and name.
-pub fn order(spec: &Spec, cluster: &Cluster, names: &mut [String]) {
+fn order(spec: &Spec, cluster: &Cluster, names: &mut [String]) {
     names.sort_by_cached_key(|name| {
         (
             cluster
@@ -73,19 +93,90 @@ pub fn order(spec: &Spec, cluster: &Cluster, names: &mut [String]) {
     });
 }
 
-/// The runner resumes held nodes without asking: they are out of service already.
-pub fn next(spec: &Spec, cluster: &Cluster, progress: &Progress, now: Timestamp) -> Next {
-    let busy = || Next::Wait(format!("{} still in progress", some_of(progress.active)));
-    let Some(name) = progress.pending.first() else {
-        return busy();
+/// Held nodes are resumed without asking this: they are out of service already.
+pub fn next(
+    spec: &Spec,
+    cluster: &Cluster,
+    limits: &Limits,
+    progress: &Progress,
+    now: Timestamp,
+) -> Next {
+    if let Some(finding) = limit_reached(limits, progress, now) {
+        return Next::Stop(finding);
+    }
+    // Its turn only reports that it is gone.
+    if let Some(deleted) = progress
+        .pending
+        .iter()
+        .find(|name| !cluster.nodes.contains_key(*name))
+    {
+        return Next::Start(deleted.clone());
+    }
+    let mut pending = progress.pending.to_vec();
+    if pending.len() + progress.active.len() > 1 {
+        pending.retain(|name| limits.own_node.as_ref() != Some(name));
+    }
+    match next_in_wave(
+        spec,
+        cluster,
+        &Progress {
+            pending: &pending,
+            ..*progress
+        },
+        now,
+    ) {
+        Next::Start(name) => unsettled_elsewhere(spec, cluster, progress, &name)
+            .map_or(Next::Start(name), Next::Stalled),
+        other => other,
+    }
+}
+
+/// A turn's own wait for its workloads takes up its place in `maxUnavailable`. One that has been given up, or that no
+/// turn is waiting for, stops every other node.
+fn unsettled_elsewhere(
+    spec: &Spec,
+    cluster: &Cluster,
+    progress: &Progress,
+    candidate: &str,
+) -> Option<Finding> {
+    let stops_others = |node: &&Node| {
+        settle::is_awaited(node, spec)
+            && node.name != candidate
+            && (!progress.active.contains(&node.name)
+                || matches!(node.state(), NodeState::Unsettled(..)))
     };
-    let Some(first) = cluster.nodes.get(name) else {
-        // Its turn reports that it is gone.
-        return if progress.active.is_empty() {
-            Next::Start(name.clone())
-        } else {
-            busy()
-        };
+    let nodes = cluster.nodes.values().filter(stops_others);
+    nodes
+        .flat_map(|node| settle::unsettled(cluster, node, spec))
+        .find(Finding::is_blocker)
+}
+
+pub fn limit_reached(limits: &Limits, progress: &Progress, now: Timestamp) -> Option<Finding> {
+    let limit = if limits
+        .max_nodes
+        .is_some_and(|most| progress.started >= most)
+    {
+        "--max-nodes is reached"
+    } else if limits.deadline.is_some_and(|deadline| now >= deadline) {
+        "--deadline has passed"
+    } else {
+        return None;
+    };
+    let message = format!(
+        "{limit}, with {} still to do",
+        count(progress.pending.len(), "node")
+    );
+    Some(Finding::new(Rule::RolloutPaused, message).remedy("Run apply again to go on."))
+}
+
+fn next_in_wave(spec: &Spec, cluster: &Cluster, progress: &Progress, now: Timestamp) -> Next {
+    let busy = || Next::Wait(format!("{} still in progress", some_of(progress.active)));
+    let Some(first) = progress
+        .pending
+        .first()
+        .and_then(|name| cluster.nodes.get(name))
+    else {
+        return busy();
     };
     let wave = Wave::of(spec, first);
     let in_wave = |name: &String| {
@@ -95,7 +186,7 @@ pub fn next(spec: &Spec, cluster: &Cluster, progress: &Progress, now: Timestamp)
             .filter(|node| Wave::of(spec, node) == wave)
     };
     let capacity = Capacity::of(spec, cluster, wave.group, progress.active);
-    let at_once = if !wave.worker || progress.done < spec.rollout.canary {
+    let at_once = if !wave.worker || progress.changed.len() < spec.rollout.canary {
         1
     } else {
         capacity.limit
@@ -150,16 +241,20 @@ pub fn next(spec: &Spec, cluster: &Cluster, progress: &Progress, now: Timestamp)
     }
 }
 
-/// A run that finds just the canaries done cannot know how long they have soaked, and starts the soak again.
+/// Whether a turn that ended so counts among [`Progress::changed`].
+pub fn is_changed_worker(node: &Node, outcome: NodeOutcome) -> bool {
+    !node.is_control_plane()
+        && matches!(
+            outcome,
+            NodeOutcome::Upgraded | NodeOutcome::UpgradedStillHeld
+        )
+}
+
+/// It follows the last canary, in whichever run that was.
 fn soak(spec: &Spec, progress: &Progress, now: Timestamp) -> Option<String> {
-    let rollout = &spec.rollout;
-    if rollout.canary == 0 || rollout.soak.is_zero() || progress.done != rollout.canary {
-        return None;
-    }
-    let end = progress
-        .last_done
-        .unwrap_or(progress.run_started)
-        .checked_add(rollout.soak)
+    let last_canary = progress.changed.get(spec.rollout.canary.checked_sub(1)?)?;
+    let end = last_canary
+        .checked_add(spec.rollout.soak)
         .unwrap_or(Timestamp::MAX);
     (now < end).then(|| format!("the canary soaks until {end:.0}"))
 }
@@ -220,8 +315,7 @@ pub fn unhealthy_member(spec: &Spec, cluster: &Cluster, node: &Node) -> Option<F
     let faults = members.filter_map(|member| {
         let unready = cluster
             .pods_on(&member.name)
-            .filter(|pod| pod.static_uid.is_some() && !pod.ready);
-        let unready = unready.filter(|pod| pod.phase != PodPhase::Succeeded);
+            .filter(|pod| pod.is_unready_static());
         let fault = match some_of(unready.map(|pod| pod.object())) {
             _ if !member.ready => "is not Ready".to_owned(),
             pods if pods.is_empty() => return None,

@@ -5,7 +5,8 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::model::pod::{Owner, Pod};
-use crate::model::record::{ANNOTATION, Record, Run};
+use crate::model::record::Evicted;
+use crate::model::state::{DrainPhase, Run, RunResult};
 use crate::model::workload::Budget;
 use crate::plan::MaxUnavailable::{Count, Percent};
 use crate::plan::{Group, MaxUnavailable, Waiver};
@@ -23,8 +24,8 @@ fn words(text: &str) -> Vec<String> {
 struct Fleet {
     spec: Spec,
     cluster: Cluster,
-    done: usize,
-    last_done: Option<Timestamp>,
+    changed: Vec<Timestamp>,
+    limits: Limits,
     now: Timestamp,
 }
 
@@ -51,8 +52,8 @@ impl Fleet {
         Self {
             spec,
             cluster,
-            done: 0,
-            last_done: None,
+            changed: Vec::new(),
+            limits: Limits::default(),
             now: at(0),
         }
     }
@@ -104,18 +105,7 @@ impl Fleet {
     }
 
     fn hold(&mut self, name: &str) {
-        let mut record = Record::new("", at(0));
-        record.run = Some(Run {
-            plan: "p".into(),
-            kubelet_version: None,
-            feature_gates: [].into(),
-            previous_version: None,
-            confirm_steps: 0,
-            visit: 1,
-        });
-        self.node(name)
-            .annotations
-            .insert(ANNOTATION.into(), record.to_json());
+        self.node(name).record.state = NodeState::Clearing(Run::default(), DrainPhase::Evict);
     }
 
     fn ordered(&self) -> Vec<String> {
@@ -128,11 +118,10 @@ impl Fleet {
         let progress = Progress {
             pending,
             active,
-            done: self.done,
-            last_done: self.last_done,
-            run_started: at(0),
+            started: active.len(),
+            changed: &self.changed,
         };
-        next(&self.spec, &self.cluster, &progress, self.now)
+        next(&self.spec, &self.cluster, &self.limits, &progress, self.now)
     }
 
     /// The node to start, `wait`, or the rule that stalls.
@@ -140,7 +129,7 @@ impl Fleet {
         match self.decide(&words(pending), &words(active)) {
             Next::Start(name) => name,
             Next::Wait(_) => "wait".into(),
-            Next::Stalled(finding) => finding.rule.to_string(),
+            Next::Stalled(finding) | Next::Stop(finding) => finding.rule.to_string(),
         }
     }
 }
@@ -207,24 +196,88 @@ fn nodes_outside_the_plan_or_a_group_with_its_own_limit_do_not_count() {
 fn canaries_go_singly_and_then_soak_even_after_a_resume() {
     let mut fleet = Fleet::new("a b c d", Count(4));
     (fleet.spec.rollout.canary, fleet.spec.rollout.soak) = (2, Duration::from_secs(60));
-    for (done, last_done, now, active, expected) in [
-        (0, None, 0, "a", "wait"),
-        (1, Some(10), 10, "", "d"),
-        (1, Some(10), 99, "b", "wait"),
-        (2, Some(20), 79, "", "wait"),
-        (2, Some(20), 80, "", "d"),
-        (2, Some(20), 80, "c", "d"),
-        (2, None, 59, "", "wait"),
-        (2, None, 60, "", "d"),
-        (3, Some(90), 90, "", "d"),
+    for (changed, now, active, expected) in [
+        (&[][..], 0, "a", "wait"),
+        (&[10], 10, "", "d"),
+        (&[10], 99, "b", "wait"),
+        (&[10, 20], 79, "", "wait"),
+        (&[10, 20], 80, "", "d"),
+        (&[10, 20], 80, "c", "d"),
+        (&[10, 20, 21], 79, "", "wait"),
+        (&[10, 20, 90], 90, "", "d"),
     ] {
-        (fleet.done, fleet.last_done, fleet.now) = (done, last_done.map(at), at(now));
+        fleet.changed = changed.iter().copied().map(at).collect();
+        fleet.now = at(now);
         assert_eq!(
             fleet.next("d", active),
             expected,
-            "{done} done at {last_done:?}, now {now}"
+            "changed at {changed:?}, now {now}"
         );
     }
+}
+
+#[test]
+fn no_node_starts_while_another_has_left_a_workload_down() {
+    let settling = NodeState::Settling(crate::model::state::Work::Plan(
+        Run::default(),
+        RunResult::Upgraded,
+    ));
+    let unsettled = NodeState::Unsettled(Run::default(), RunResult::Upgraded);
+    for (state, pending, active, expected) in [
+        (&unsettled, "b", "", "not-settled"),
+        (&unsettled, "b", "a", "not-settled"),
+        (&unsettled, "a b", "", "a"),
+        (&settling, "b", "", "not-settled"),
+        (&settling, "b", "a", "b"),
+        (
+            &NodeState::Draining(DrainPhase::Verify),
+            "b",
+            "",
+            "not-settled",
+        ),
+    ] {
+        let mut fleet = Fleet::new("a b", Count(2));
+        let web = crate::model::workload::Workload {
+            kind: "ReplicaSet".into(),
+            name: "web".into(),
+            desired: 1,
+            ..Default::default()
+        };
+        let record = &mut fleet.node("a").record;
+        record.state = state.clone();
+        record.evicted = vec![Evicted {
+            owner: web.object(),
+            uid: "web".into(),
+            ready: 1,
+        }];
+        fleet.cluster.workloads.insert("ReplicaSet", "web", web);
+        assert_eq!(
+            fleet.next(pending, active),
+            expected,
+            "{state:?}, active {active:?}"
+        );
+
+        fleet.spec.accept = vec![Waiver {
+            rule: Rule::NotSettled,
+            object: Some("replicaset/web".into()),
+            reason: "spare".into(),
+        }];
+        assert_eq!(fleet.next("b", active), "b");
+    }
+}
+
+#[test]
+fn the_programs_own_node_goes_last_and_alone() {
+    let mut fleet = Fleet::new("a b", Count(2));
+    fleet.limits.own_node = Some("a".into());
+    assert_eq!(
+        [
+            fleet.next("a b", ""),
+            fleet.next("a", "b"),
+            fleet.next("a", "")
+        ],
+        ["b", "wait", "a"]
+    );
 }
 
 #[test]
@@ -284,12 +337,8 @@ fn nodes_that_would_compete_for_a_budget_do_not_run_together() {
 }
 
 #[test]
-fn a_deleted_node_gets_its_turn_alone() {
-    let fleet = Fleet::new("a", Count(2));
-    assert_eq!(
-        [fleet.next("gone", "a"), fleet.next("gone a", "")],
-        ["wait", "gone"]
-    );
+fn a_deleted_node_waits_for_nothing() {
+    assert_eq!(Fleet::new("a b", Count(1)).next("b gone", "a"), "gone");
 }
 
 proptest! {
@@ -325,9 +374,9 @@ proptest! {
                     prop_assert!(pending.iter().all(|other| rank(&name) <= rank(other)));
                     prop_assert!(active.iter().all(|other| rank(&name) == rank(other)));
                     let soaked = fleet.now >= canaries_done + fleet.spec.rollout.soak;
-                    prop_assert!(canary == 0 || fleet.done < canary || soaked);
+                    prop_assert!(canary == 0 || fleet.changed.len() < canary || soaked);
                     let (control, pool, ..) = facts(&name);
-                    let most = if control || fleet.done < canary { 1 } else if pool == 0 { own_limit } else { limit };
+                    let most = if control || fleet.changed.len() < canary { 1 } else if pool == 0 { own_limit } else { limit };
                     pending.retain(|other| *other != name);
                     active.push(name);
                     prop_assert!(active.len() <= most);
@@ -335,14 +384,14 @@ proptest! {
                 }
                 Next::Wait(_) if active.is_empty() => fleet.now += Duration::from_secs(1),
                 Next::Wait(_) => {
-                    active.remove(finishers.pop().unwrap().index(active.len()));
-                    fleet.now += Duration::from_secs(1);
-                    (fleet.done, fleet.last_done) = (fleet.done + 1, Some(fleet.now));
-                    if fleet.done == canary {
-                        canaries_done = fleet.now;
+                    let finished = active.remove(finishers.pop().unwrap().index(active.len()));
+fleet.now += Duration::from_secs(1);
+if is_changed_worker(fleet.node(&finished), NodeOutcome::Upgraded) { fleet.changed.push(fleet.now); }
+if fleet.changed.len() == canary {
+canaries_done = fleet.now;
                     }
                 }
-                Next::Stalled(finding) => prop_assert!(false, "{:?}", finding),
+                Next::Stalled(finding) | Next::Stop(finding) => prop_assert!(false, "{:?}", finding),
             }
         }
     }

@@ -120,9 +120,24 @@ journal() {
         if [ "${entry##*/}" -gt "$visit" ] 2>/dev/null; then visit=${entry##*/}; fi
     done
     section journal echo "$visit" "$(cat "$1/$visit/closed" 2>/dev/null)"
+    [ ! -e "$1/$visit/closed" ] || section closed-at stat -c %Y "$1/$visit/closed"
+    for entry in "$1/$visit"/.retired/*/upgrade-*; do
+        [ ! -d "$entry" ] || section retired-upgrade :
+    done
     for entry in "$1/$visit"/*; do
         [ ! -d "$entry" ] || section "step ${entry##*/}" step "$entry"
     done
+}
+
+# Prints why nothing could be written to the directory $1, which need not exist yet.
+write_fault() {
+    nearest=$1
+    until [ -e "$nearest" ] || [ -L "$nearest" ]; do nearest=${nearest%/*}; nearest=${nearest:-/}; done
+    if [ ! -d "$nearest" ]; then
+        echo "$nearest is no directory"
+    elif [ ! -w "$nearest" ]; then
+        echo "$nearest is read-only"
+    fi
 }
 
 survey() {
@@ -137,7 +152,9 @@ survey() {
         process=${file%/comm}
         section "kubelet ${process#/proc/}" kubelet "$process"
     done
-    [ -z "${1-}" ] || journal "/var/lib/unmoor/$1"
+    [ -n "${1-}" ] || return 0
+    section journal-fault write_fault "/var/lib/unmoor/$1"
+    journal "/var/lib/unmoor/$1"
 }
 
 # Each pattern ends in `*`, so the shell reads a mount point's name from its parent and never enters it.

@@ -1,7 +1,8 @@
 #!/bin/sh
 # Runs a plan's steps at most once each, and keeps their journal in /var/lib/unmoor/JOURNAL/VISIT.
-#   step.sh JOURNAL/VISIT start ENTRY ENVIRONMENT SCRIPT [guard ALLOWED]
-#   step.sh JOURNAL/VISIT claim ENTRY [guard ALLOWED]     for a step that runs on the operator's side
+#   step.sh JOURNAL/VISIT open                            shows that the journal can be written
+#   step.sh JOURNAL/VISIT start ENTRY ENVIRONMENT SCRIPT [guard ALLOWED BOOT-ID]
+#   step.sh JOURNAL/VISIT claim ENTRY [guard ALLOWED BOOT-ID]     for a step that runs on the operator's side
 #   step.sh JOURNAL/VISIT finish ENTRY STATUS LOG
 #   step.sh JOURNAL/VISIT retire ENTRY...                 lets steps run again
 #   step.sh JOURNAL/VISIT close WORD
@@ -12,53 +13,15 @@ export LC_ALL=C PATH="$PATH:/usr/sbin:/usr/bin:/sbin:/bin"
 umask 077
 visit=/var/lib/unmoor/$1
 
-# Reads mount tables and prints a counted volume's path. $1 lists the pod volumes that are known not to count.
-find_volume() {
-    ALLOWED=" $1 " awk '
-        function uid(text) { return text ~ /^[0-9a-fA-F-]+$/ && length(text) >= 32 && length(text) <= 36 }
-        function counted(key) { return !index(ENVIRON["ALLOWED"], " " key " ") }
-        function volume(path,    n, p, i) {
-            n = split(path, p, "/")
-            for (i = 2; i + 2 <= n; i++) {
-                if (p[i - 1] == "pods" || uid(p[i])) {
-                    if (p[i + 1] == "volume-subpaths") return counted(p[i] "/" p[i + 1] "/" p[i + 2])
-                    if (p[i + 1] == "volumes" && p[i + 2] ~ /~/ && i + 3 <= n)
-                        return p[i + 2] !~ /^kubernetes\.io~(secret|configmap|projected|downward-api|empty-dir|git-repo|host-path)$/ &&
-                            counted(p[i] "/volumes/" p[i + 2] "/" p[i + 3])
-                }
-                if (p[i] == "kubernetes.io~local-volume" && p[i + 1] == "volumeDevices") return i + 3 <= n
-                if (p[i] != "kubernetes.io") continue
-                if (p[i + 1] == "csi") return i + 3 + (p[i + 2] == "volumeDevices") <= n
-                if (p[i + 2] == "mounts" || p[i + 2] == "volumeDevices") return i + 3 <= n
-                if (p[i - 1] == "plugins") return 1
-            }
-            return 0
-        }
-        $0 == "complete" { complete = 1; next }
-        volume($5) { print "still mounted: " $5; found = 1; exit }
-        END { if (!found && !complete) print "the mount tables could not be read"; exit found || !complete }'
-}
-
-every_table() {
-    cat /proc/1/mountinfo || return
-    seen=
-    for process in /proc/[0-9]*; do
-        namespace=$(readlink "$process/ns/mnt" 2>/dev/null) || continue
-        case $seen in *"$namespace"*) continue ;; esac
-        if cat "$process/mountinfo" 2>/dev/null; then
-            seen="$seen $namespace"
-        elif readlink "$process/ns/mnt" >/dev/null 2>&1; then
-            return 1
-        fi
-    done
-    echo complete
+open() {
+    mkdir -p "$visit" && echo open >"$visit/.probe" && rm "$visit/.probe"
 }
 
 claim() {
     entry=$visit/$1
     mkdir -p "$visit" || return
     [ ! -e "$visit/closed" ] && [ ! -e "$entry" ] || return 10
-    [ "${2-}" != guard ] || every_table | find_volume "$3" || return 11
+    [ "${2-}" != guard ] || guard "$3" "$4" || return 11
     mkdir "$entry" || return
     echo "$(date +%s) $(cat /proc/sys/kernel/random/boot_id)" >"$entry/started" || return
     sync "$entry/started" "$entry" "$visit" 2>/dev/null || :
@@ -93,7 +56,7 @@ END
 }
 
 start() {
-    claim "$1" "${4-}" "${5-}" || return
+    claim "$1" "${4-}" "${5-}" "${6-}" || return
     printf '%s\n' "$2" >"$entry/environment" && printf '%s\n' "$3" >"$entry/script" && launcher >"$entry/launch" || return
     if [ -d /run/systemd/system ]; then
         systemd-run --quiet --description="unmoor $1" --property=KillMode=process /bin/sh "$entry/launch" || return
@@ -146,7 +109,7 @@ watch() {
         if ! is_between_steps || timeout 10 sh -c "$health_check" >/dev/null 2>&1; then healthy=$(date +%s); fi
     done
     while [ $# -gt 1 ]; do
-        start "$1" "$environment" "$2" guard "$allowed"
+        start "$1" "$environment" "$2" guard "$allowed" "$(cat /proc/sys/kernel/random/boot_id)"
         case $? in
         0) ;;
         11) sleep 5 && continue ;;
@@ -161,6 +124,6 @@ watch() {
 operation=$2
 shift 2
 case $operation in
-start | claim | finish | retire | close | watch | find_volume) "$operation" "$@" ;;
+open | start | claim | finish | retire | close | watch | find_volume) "$operation" "$@" ;;
 *) exit 2 ;;
 esac

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Turn, between, clock, escape};
 use crate::model::event::{Event, Happening};
-use crate::model::record::Phase;
+use crate::model::phase::Phase;
 use crate::model::text::count;
 
 const AXIS_STEPS: i32 = 4;

@@ -14,11 +14,11 @@ pub use self::rollout::*;
 pub use self::steps::*;
 use super::json_schema::{count_or_percent, waivable_rule};
 use super::spelling::spelt;
-use crate::model::journal::JournalKey;
+use crate::formats::journal::JournalKey;
 use crate::model::node::Node;
-use crate::model::record::WantedGates;
 use crate::model::rule::Rule;
 use crate::model::selector::Selector;
+use crate::model::state::{Run, WantedGates};
 use crate::model::version::Build;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -208,6 +208,14 @@ pub struct Waiver {
 }
 
 impl Plan {
+    /// Whether the run is this plan's, with this target.
+    pub fn owns(&self, run: &Run) -> bool {
+        let target = &self.spec.target;
+        run.plan == self.metadata.name
+            && run.kubelet_version == target.kubelet_version
+            && run.feature_gates == target.feature_gates
+    }
+
     pub fn journal_key(&self) -> JournalKey {
         let target = &self.spec.target;
         JournalKey::new(

@@ -147,6 +147,44 @@ fn what_would_stop_a_drain_is_found_first() {
 }
 
 #[test]
+fn a_disk_of_a_pods_own_stops_the_drain_unless_the_pod_leaves_for_good() {
+    type Edit = fn(&mut crate::model::pod::Pod, &mut crate::model::workload::Workload);
+    let cases: [(&str, Edit, &str); 5] = [
+        ("ReplicaSet", |_, _| {}, "note"),
+        ("DaemonSet", |_, _| {}, "blocker"),
+        (
+            "ReplicaSet",
+            |pod, _| drop(pod.labels.insert("unmoor/exempt".into(), "true".into())),
+            "blocker",
+        ),
+        (
+            "ReplicaSet",
+            |pod, _| pod.static_uid = Some(pod.uid.clone()),
+            "blocker",
+        ),
+        (
+            "ReplicaSet",
+            |_, set| set.template.node_name = Some(NODE.into()),
+            "blocker",
+        ),
+    ];
+    for (index, (kind, edit, severity)) in cases.into_iter().enumerate() {
+        let mut world = World::new("v1.24.3");
+        let uid = world.run(kind, "backup", None);
+        let mut set = world.cluster.workloads.remove(kind, "uid-backup").unwrap();
+        world.edit(&uid, |pod| edit(pod, &mut set));
+        world.cluster.workloads.insert(kind, "uid-backup", set);
+        world.process(Some(&uid), vec![mount((7, 1), "/own")]);
+        let found = world.judge(|view| inspect::for_drain(view, &Spec::default()));
+        assert_eq!(
+            verdicts(found),
+            [format!("{severity} mount-in-other-namespace")],
+            "case {index}"
+        );
+    }
+}
+
+#[test]
 fn providers_go_last_and_plain_daemon_sets_stay() {
     let (mut world, _) = busy_node();
     world.run("DaemonSet", "logs", None);

@@ -2,21 +2,21 @@
 
 mod drain;
 mod mending;
-mod promise;
+
 mod scan;
 
 use super::mends;
 use crate::model::mend::Mend;
 
-use super::{damage, inspect, unclean};
+use super::{damage, inspect};
 use crate::fate::Tier;
-use crate::model::host::{HostPath, Look, LoopDevice, Mount, OpenPath};
-use crate::model::record::{Change, Disks, Record};
+use crate::model::host::{HostPath, LoopDevice, Mount, OpenPath};
+
 use crate::model::selector::Selector;
 use crate::model::volume::{PodVolume, Source, VolumeKind};
 use crate::model::workload::Budget;
 use crate::plan::{Spec, StorageProvider};
-use crate::safety::{Moment, confirm, fence};
+use crate::safety::fence;
 use crate::testing::*;
 use crate::view::NodeView;
 

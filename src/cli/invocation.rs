@@ -1,0 +1,89 @@
+//! What every command line is given, and how it reaches the real world from there.
+
+use std::cell::OnceCell;
+use std::path::Path;
+use std::rc::Rc;
+
+use jiff::Timestamp;
+
+use super::files;
+use super::options::HostOptions;
+use crate::cluster::{self, Connection, KubeCluster, Scope};
+use crate::host::ShellHosts;
+use crate::model::report::Failure;
+use crate::output::{Events, PlanSource};
+use crate::plan::{self, Plan, Via};
+use crate::runner::{Context, Signals};
+
+pub struct Invocation {
+    pub name: &'static str,
+    pub connection: Connection,
+    pub events: Events,
+    /// Set once a plan has been read, for formats that point into it.
+    pub source: OnceCell<PlanSource>,
+}
+
+impl Invocation {
+    /// The plan at `path`, or a default one, with the host flags applied.
+    pub fn plan(&self, path: Option<&Path>, host: HostOptions) -> Result<Plan, Failure> {
+        let (mut plan, mut via_is_stated) = (Plan::default(), false);
+        if let Some(path) = path {
+            let bytes = files::read(path, plan::MAX_BYTES)?;
+            let name = if path == "-" {
+                "stdin".into()
+            } else {
+                path.display().to_string()
+            };
+            let line = |keys: &[&str]| plan::line_of(&bytes, keys).unwrap_or(1);
+            self.source.get_or_init(|| PlanSource {
+                path: name.clone(),
+                target_line: line(&["spec", "target"]),
+                nodes_line: line(&["spec", "nodes"]),
+            });
+            plan = plan::load(&name, &bytes)?;
+            via_is_stated = plan::line_of(&bytes, &["spec", "host", "via"]).is_some();
+        }
+        host.apply_to(&mut plan.spec.host, via_is_stated)?;
+        Ok(plan)
+    }
+
+    /// The same, for a command that cannot do without the hosts.
+    pub fn plan_with_hosts(&self, path: Option<&Path>, host: HostOptions) -> Result<Plan, Failure> {
+        let plan = self.plan(path, host)?;
+        if plan.spec.host.via == Via::None {
+            let message = format!(
+                "{} needs evidence from the host, and via is none",
+                self.name
+            );
+            return Err(Failure::invalid(
+                message,
+                "Use --via pod, ssh, command or local.",
+            ));
+        }
+        Ok(plan)
+    }
+
+    /// `acts`: the command may change nodes.
+    pub async fn connect(
+        &self,
+        plan: Plan,
+        scope: Scope<'_>,
+        acts: bool,
+    ) -> Result<Context, Failure> {
+        let signals = Signals::listen()?;
+        let api = cluster::connect(&self.connection).await?;
+        let cluster = signals
+            .unless_stopped(KubeCluster::load(&api, scope, &plan.spec.host))
+            .await??;
+        let events = self.events.clone();
+        Ok(Context {
+            api: Rc::new(cluster),
+            hosts: Rc::new(ShellHosts::new(&api, &plan.spec, acts)),
+            plan,
+            signals,
+            clock: Rc::new(Timestamp::now),
+            listener: Box::new(move |node, happening| events.emit(node, happening)),
+            lock: OnceCell::new(),
+        })
+    }
+}

@@ -1,0 +1,106 @@
+//! Puts the requests of the other files behind the trait.
+
+use async_trait::async_trait;
+
+use super::api::Api;
+use super::informer::{Informer, Scope};
+use super::{access, lease, nodes, permissions, pods};
+use crate::model::finding::Finding;
+use crate::model::node::Node;
+use crate::model::own_pod::OwnPod;
+use crate::model::pod::{Pod, PodRef};
+use crate::model::record::Record;
+use crate::model::report::Failure;
+use crate::plan::HostAccess;
+use crate::ports::{Access, ApiError, Cache, ClusterApi, EvictionAnswer, Lease, NodePatch};
+
+pub struct KubeCluster {
+    api: Api,
+    informer: Informer,
+    /// It names the image and the namespace of our pods.
+    host: HostAccess,
+}
+
+impl KubeCluster {
+    pub async fn load(api: &Api, scope: Scope<'_>, host: &HostAccess) -> Result<Self, Failure> {
+        Ok(Self {
+            api: api.clone(),
+            informer: Informer::load(api, scope).await?,
+            host: host.clone(),
+        })
+    }
+}
+
+#[async_trait(?Send)]
+impl ClusterApi for KubeCluster {
+    fn server(&self) -> String {
+        self.api.server()
+    }
+
+    fn cache(&self) -> &Cache {
+        &self.informer.cache
+    }
+
+    fn watch(&self) {
+        self.informer.watch();
+    }
+
+    async fn refresh(&self) -> Result<(), Failure> {
+        self.informer.refresh().await
+    }
+
+    async fn read_node(&self, name: &str) -> Result<Option<Node>, ApiError> {
+        nodes::read(&self.api, name).await
+    }
+
+    async fn read_pods(&self, node: &str) -> Result<Vec<Pod>, ApiError> {
+        pods::on_node(&self.api, node).await
+    }
+
+    async fn missing_permissions(&self, access: Access) -> Result<Vec<Finding>, ApiError> {
+        let missing = access::missing(&self.api, permissions::needs(access, &self.host)).await?;
+        Ok(missing.iter().map(access::finding).collect())
+    }
+
+    async fn patch_node(
+        &self,
+        node: &Node,
+        record: &Record,
+        patch: NodePatch,
+    ) -> Result<bool, ApiError> {
+        nodes::write(&self.api, node, record, patch).await
+    }
+
+    async fn dry_run_pod(&self, pod: &OwnPod, node: &Node) -> Result<Option<String>, ApiError> {
+        pods::dry_run(&self.api, pod, node, &self.host.pod).await
+    }
+
+    async fn create_pod(&self, pod: &OwnPod, node: &Node) -> Result<Pod, ApiError> {
+        pods::create(&self.api, pod, node, &self.host.pod).await
+    }
+
+    async fn delete_pod(&self, pod: &PodRef, if_unchanged: bool) -> Result<bool, ApiError> {
+        pods::delete_now(&self.api, pod, if_unchanged).await
+    }
+
+    async fn evict(&self, pod: &PodRef, grace_seconds: Option<u32>) -> EvictionAnswer {
+        let server = self.cache().read(|cluster| cluster.server);
+        pods::evict(&self.api, pod, server, grace_seconds).await
+    }
+
+    async fn post_event(&self, node: &str, reason: &str, message: &str, is_warning: bool) {
+        nodes::post_event(&self.api, node, reason, message, is_warning).await;
+    }
+
+    async fn read_lease(&self) -> Result<Option<Lease>, ApiError> {
+        lease::read(&self.api).await
+    }
+
+    async fn write_lease(&self, lease: &Lease) -> Result<Lease, ApiError> {
+        lease::write(&self.api, lease).await
+    }
+
+    async fn delete_lease(&self, lease: &Lease) -> Result<(), ApiError> {
+        lease::delete(&self.api, lease).await
+    }
+}

@@ -1,0 +1,127 @@
+//! `unmoor check`: would this plan be stopped?
+
+use super::conclusion::Conclusion;
+use crate::engine::{inspection, rollout};
+use crate::model::finding::Finding;
+use crate::model::report::{Failure, NodeReport, Report};
+use crate::model::rule::{Rule, Severity};
+use crate::model::snapshot::Snapshot;
+use crate::model::text::count;
+use crate::plan::{Plan, Via};
+use crate::ports::Access;
+use crate::rules::{fleet, waivers};
+use crate::runner::{Context, preflight, survey};
+
+pub fn offline(plan: &Plan) -> Report {
+    let valid = format!(
+        "Plan {} is valid. No cluster was asked.{}",
+        plan.metadata.name,
+        lack_of_steps(plan)
+    );
+    Conclusion::new(Vec::new(), Vec::new(), valid).report("check", Severity::Blocker, &[])
+}
+
+pub fn saved(plan: &Plan, snapshot: &Snapshot, fail_on: Severity) -> Result<Report, Failure> {
+    let cluster = &snapshot.cluster;
+    if let Some(wrong) = fleet::wrong_cluster(cluster, &plan.spec) {
+        return Ok(conclude(plan, Vec::new(), vec![wrong], fail_on));
+    }
+    let names = rollout::turns(cluster, plan)?;
+    let looks = snapshot.looks(&names);
+    let nodes = fleet::views(cluster, &looks, snapshot.taken)
+        .map(|view| view.report())
+        .collect();
+    Ok(conclude(
+        plan,
+        nodes,
+        inspection::of_plan(cluster, &looks, plan, snapshot.taken),
+        fail_on,
+    ))
+}
+
+pub async fn live(context: &Context, fail_on: Severity) -> Result<Report, Failure> {
+    let (cache, plan) = (context.cache(), &context.plan);
+    if let Some(wrong) = cache.read(|cluster| fleet::wrong_cluster(cluster, &plan.spec)) {
+        return Ok(conclude(plan, Vec::new(), vec![wrong], fail_on));
+    }
+    let names = cache.read(|cluster| rollout::turns(cluster, plan))?;
+    let mut findings = access(context, &names).await?;
+    let mut links = survey::links(&names);
+    let judged = survey::judged(context, &mut links, |cluster, looks| {
+        inspection::of_plan(cluster, looks, plan, context.now())
+    })
+    .await;
+    survey::close(context, &links).await;
+    findings.extend(judged?);
+    Ok(conclude(
+        plan,
+        survey::each_view(context, &links, |view| view.report()),
+        findings,
+        fail_on,
+    ))
+}
+
+fn conclude(
+    plan: &Plan,
+    nodes: Vec<NodeReport>,
+    mut findings: Vec<Finding>,
+    fail_on: Severity,
+) -> Report {
+    if !nodes.is_empty() {
+        findings.extend(waivers::unused(&plan.spec.accept, &findings));
+    }
+    let success = format!(
+        "Nothing would stop plan {} on its {}.{}",
+        plan.metadata.name,
+        count(nodes.len(), "node"),
+        lack_of_steps(plan)
+    );
+    Conclusion::new(nodes, findings, success).report("check", fail_on, &plan.spec.accept)
+}
+
+fn lack_of_steps(plan: &Plan) -> &'static str {
+    let of_groups = plan
+        .spec
+        .groups
+        .iter()
+        .filter_map(|group| group.steps.as_ref());
+    if of_groups
+        .chain([&plan.spec.steps])
+        .all(|steps| steps.upgrade.is_empty())
+    {
+        " It needs an upgrade step before apply."
+    } else {
+        ""
+    }
+}
+
+/// A gate often runs with less than `apply` will have, so what only `apply` needs is a warning.
+async fn access(context: &Context, names: &[String]) -> Result<Vec<Finding>, Failure> {
+    if context.plan.spec.host.via == Via::None {
+        return Ok(vec![unchecked(
+            "permissions and the admission of the fence were not checked, since --via none sends nothing but reads",
+        )]);
+    }
+    let mut missing = preflight::permissions(context, Access::Apply).await?;
+    if missing.is_empty() {
+        return preflight::fences(context, names).await;
+    }
+    let for_check = preflight::permissions(context, Access::Read).await?;
+    for finding in missing
+        .iter_mut()
+        .filter(|finding| !for_check.contains(finding))
+    {
+        finding.severity = Severity::Warning;
+        finding.message.push_str(", which apply needs");
+    }
+    missing.push(unchecked(
+        "the admission of the fence was not checked, since these credentials could not run apply",
+    ));
+    Ok(missing)
+}
+
+fn unchecked(message: &str) -> Finding {
+    Finding::new(Rule::NotInspected, message)
+        .graded(Severity::Note)
+        .remedy("Run apply --dry-run with the credentials that will run the plan.")
+}

@@ -1,0 +1,193 @@
+//! What a command found and did, and the one place that makes an outcome, and so an exit status, of it.
+
+use crate::model::finding::Finding;
+use crate::model::report::{Failure, NodeReport, Outcome, Report};
+use crate::model::rule::{Rule, Severity};
+use crate::model::text::some_of;
+use crate::plan::Waiver;
+use crate::rules::waivers;
+use crate::runner::turn::Ending;
+
+#[derive(Clone, Default)]
+pub struct Conclusion {
+    pub nodes: Vec<NodeReport>,
+    pub findings: Vec<Finding>,
+    /// The summary if nothing is amiss.
+    pub success: String,
+    pub failure: Option<Failure>,
+    /// Some work did not reach its end, whatever the findings say.
+    pub is_unfinished: bool,
+    /// Nodes that the command should have finished or given back.
+    pub held: Vec<String>,
+}
+
+impl From<Failure> for Conclusion {
+    fn from(failure: Failure) -> Self {
+        let mut findings = Vec::new();
+        if failure.outcome == Outcome::Blocked {
+            // That is a refused list, which a pipeline should see under its rule.
+            findings.push(
+                Finding::new(Rule::MissingPermission, &failure.message).remedy(&failure.remedy),
+            );
+        }
+        Self {
+            findings,
+            failure: Some(failure),
+            ..Self::default()
+        }
+    }
+}
+
+impl Conclusion {
+    pub fn new(nodes: Vec<NodeReport>, findings: Vec<Finding>, success: impl Into<String>) -> Self {
+        Self {
+            nodes,
+            findings,
+            success: success.into(),
+            ..Self::default()
+        }
+    }
+
+    /// The command was stopped before it looked at any node.
+    pub fn refused(blockers: Vec<Finding>) -> Self {
+        Self::new(Vec::new(), blockers, "")
+    }
+
+    /// A turn's report takes the place of any earlier one of its node.
+    pub fn add_turn(&mut self, ending: Ending) {
+        if ending.outcome.is_none() {
+            self.is_unfinished = true;
+            self.held
+                .extend(ending.report.held.then(|| ending.report.name.clone()));
+        }
+        self.findings.extend(ending.findings);
+        self.failure = self.failure.take().or(ending.halt);
+        match self
+            .nodes
+            .iter_mut()
+            .find(|node| node.name == ending.report.name)
+        {
+            Some(earlier) => *earlier = ending.report,
+            None => self.nodes.push(ending.report),
+        }
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.outcome(Severity::Blocker) != Outcome::Ok
+    }
+
+    /// A held node outranks a known fault, which outranks missing evidence. A signal or a lost lock outranks them all.
+    fn outcome(&self, fail_on: Severity) -> Outcome {
+        let lacks_evidence = |finding: &Finding| finding.rule == Rule::HostUnreachable;
+        let fails = |finding: &Finding| finding.severity <= fail_on && !lacks_evidence(finding);
+        let outcome = match &self.failure {
+            Some(failure) => failure.outcome,
+            None if self.findings.iter().any(fails) => Outcome::Blocked,
+            None if self.is_unfinished || self.findings.iter().any(lacks_evidence) => {
+                Outcome::Unknown
+            }
+            None => Outcome::Ok,
+        };
+        match outcome {
+            Outcome::Blocked | Outcome::Unknown if !self.held.is_empty() => Outcome::Held,
+            other => other,
+        }
+    }
+
+    /// `fail_on` is the mildest severity that fails the command.
+    pub fn report(mut self, command: &'static str, fail_on: Severity, accept: &[Waiver]) -> Report {
+        // A blocker is waived where it would stop the work; one that has come this far did stop it.
+        for finding in self
+            .findings
+            .iter_mut()
+            .filter(|finding| !finding.is_blocker())
+        {
+            waivers::apply(accept, std::slice::from_mut(finding));
+        }
+        self.findings.sort();
+        self.findings.dedup();
+        self.held.sort();
+        self.held.dedup();
+        let outcome = self.outcome(fail_on);
+        let failing = self
+            .findings
+            .iter()
+            .filter(|finding| finding.severity <= fail_on);
+        let mut rules: Vec<&str> = failing.map(|finding| finding.rule.name()).collect();
+        rules.dedup();
+        let summary = match outcome {
+            Outcome::Ok => self.success,
+            _ if !self.held.is_empty() => {
+                format!("unmoor is still holding {}.", some_of(&self.held))
+            }
+            _ if self.failure.is_some() && self.nodes.is_empty() => String::new(),
+            _ if self.failure.is_some() || rules.is_empty() => "Stopped with no node held.".into(),
+            Outcome::Blocked => format!("See {}.", some_of(rules)),
+            _ => "A host gave no evidence.".into(),
+        };
+        Report {
+            command,
+            outcome,
+            summary,
+            nodes: self.nodes,
+            findings: self.findings,
+            error: self.failure,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_outcome_has_its_rank() {
+        let [unseen, warning, blocker] = [Rule::HostUnreachable, Rule::NoRoom, Rule::MountBusy];
+        let signal = Some(Failure::new(Outcome::Interrupted, "", ""));
+        for (rules, fail_on, is_unfinished, is_held, failure, status) in [
+            (vec![warning], Severity::Blocker, false, false, None, 0),
+            (vec![warning], Severity::Warning, false, false, None, 1),
+            (
+                vec![warning, unseen],
+                Severity::Blocker,
+                false,
+                false,
+                None,
+                3,
+            ),
+            (
+                vec![blocker, unseen],
+                Severity::Blocker,
+                false,
+                false,
+                None,
+                1,
+            ),
+            (vec![], Severity::Blocker, true, false, None, 3),
+            (vec![unseen], Severity::Blocker, true, true, None, 4),
+            (vec![blocker], Severity::Blocker, false, true, None, 4),
+            (
+                vec![],
+                Severity::Blocker,
+                false,
+                true,
+                Some(Failure::unknown("", "")),
+                4,
+            ),
+            (vec![blocker], Severity::Blocker, true, true, signal, 130),
+        ] {
+            let conclusion = Conclusion {
+                findings: rules.iter().map(|&rule| Finding::new(rule, "")).collect(),
+                held: is_held.then(|| "n1".to_owned()).into_iter().collect(),
+                is_unfinished,
+                failure,
+                ..Conclusion::default()
+            };
+            assert_eq!(
+                conclusion.report("", fail_on, &[]).outcome.exit_status(),
+                status,
+                "{rules:?}"
+            );
+        }
+    }
+}

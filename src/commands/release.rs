@@ -1,0 +1,75 @@
+//! `unmoor release`: give back one node, or every node that has something of ours.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use futures::{StreamExt, stream};
+
+use super::conclusion::Conclusion;
+use super::one_node;
+use crate::engine::{Goal, inspection};
+use crate::model::node::Node;
+use crate::model::report::{Failure, NodeOutcome, Report};
+use crate::model::rule::Severity;
+use crate::model::text::some_of;
+use crate::runner::turn::{Ending, Turn};
+use crate::runner::{Context, HostLink};
+
+const NODES_AT_ONCE: usize = 8;
+
+pub async fn run(
+    context: &Context,
+    name: Option<String>,
+    abandon: bool,
+) -> Result<Report, Failure> {
+    let conclusion = match one_node::open(context, name.as_slice(), true).await? {
+        Break(refusal) => refusal,
+        Continue(()) => release(context, name, abandon).await,
+    };
+    Ok(conclusion.report("release", Severity::Blocker, &context.plan.spec.accept))
+}
+
+async fn release(context: &Context, name: Option<String>, abandon: bool) -> Conclusion {
+    let nodes: Vec<Node> = context.cache().read(|cluster| {
+        let is_meant = |node: &&Node| match &name {
+            Some(name) => node.name == *name,
+            None => inspection::needs_release(cluster, node),
+        };
+        cluster.nodes.values().filter(is_meant).cloned().collect()
+    });
+    let goal = Goal::Release {
+        abandon,
+        by_name: name.is_some(),
+    };
+    let turn = |node: Node| {
+        let link = HostLink::new(&node.name);
+        Turn::new(context, goal, node, link).run()
+    };
+    let endings: Vec<Ending> = stream::iter(nodes)
+        .map(turn)
+        .buffered(NODES_AT_ONCE)
+        .collect()
+        .await;
+    let ended_as = |outcome| {
+        some_of(
+            endings
+                .iter()
+                .filter(|ending| ending.outcome == Some(outcome))
+                .map(|ending| &ending.report.name),
+        )
+    };
+    let success = match (
+        ended_as(NodeOutcome::Released).as_str(),
+        ended_as(NodeOutcome::LeftUnsettled).as_str(),
+    ) {
+        ("", "") => "Nothing was held.".into(),
+        (released, "") => format!("Released {released}."),
+        (_, unsettled) => {
+            format!("No node is held, but the workloads of {unsettled} have not settled.")
+        }
+    };
+    let mut conclusion = Conclusion::new(Vec::new(), Vec::new(), success);
+    endings
+        .into_iter()
+        .for_each(|ending| conclusion.add_turn(ending));
+    conclusion
+}

@@ -1,0 +1,49 @@
+//! `unmoor repair`: mend one node, and scan it again.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use super::conclusion::Conclusion;
+use super::one_node::{self, Options};
+use super::scan;
+use crate::engine::Goal;
+use crate::model::report::{Failure, Report};
+use crate::model::rule::{Rule, Severity};
+use crate::model::text::count;
+use crate::runner::Context;
+
+pub async fn run(
+    context: &Context,
+    options: &Options,
+    force_delete: bool,
+) -> Result<Report, Failure> {
+    let node = &options.node;
+    let conclusion = match one_node::run(context, Goal::Repair { force_delete }, options).await? {
+        Break(conclusion) => conclusion,
+        Continue((_, ending)) => {
+            let remaining = match ending.outcome {
+                Some(_) => {
+                    scan::find_damage(context, std::slice::from_ref(node))
+                        .await?
+                        .1
+                }
+                None => Vec::new(),
+            };
+            let success = match ending
+                .findings
+                .iter()
+                .filter(|finding| finding.rule == Rule::Mended)
+                .count()
+            {
+                0 => format!("Node {node} has no damage."),
+                mends => format!(
+                    "Node {node} has no damage left, after {}.",
+                    count(mends, "mend")
+                ),
+            };
+            let mut conclusion = Conclusion::new(Vec::new(), remaining, success);
+            conclusion.add_turn(ending);
+            conclusion
+        }
+    };
+    Ok(conclusion.report("repair", Severity::Blocker, &context.plan.spec.accept))
+}

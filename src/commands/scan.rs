@@ -1,0 +1,82 @@
+//! `unmoor scan`: is there damage already? No names stand for all nodes.
+
+use super::conclusion::Conclusion;
+use crate::engine::rollout::selection::named_nodes;
+use crate::model::finding::Finding;
+use crate::model::report::{Failure, NodeReport, Report};
+use crate::model::rule::{Rule, Severity};
+use crate::model::snapshot::Snapshot;
+use crate::model::text::count;
+use crate::plan::Plan;
+use crate::rules::fleet;
+use crate::runner::{Context, HostLink, preflight, survey};
+
+pub fn saved(
+    plan: &Plan,
+    snapshot: &Snapshot,
+    names: &[String],
+    fail_on: Severity,
+) -> Result<Report, Failure> {
+    let (cluster, chosen) = (&snapshot.cluster, named_nodes(&snapshot.cluster, names)?);
+    let looks = snapshot.looks(&chosen);
+    let nodes = fleet::views(cluster, &looks, snapshot.taken)
+        .map(|view| view.report())
+        .collect();
+    let findings = fleet::scan(cluster, &looks, &plan.spec, snapshot.taken);
+    Ok(conclude(nodes, findings, names).report("scan", fail_on, &plan.spec.accept))
+}
+
+pub async fn live(
+    context: &Context,
+    names: &[String],
+    fail_on: Severity,
+) -> Result<Report, Failure> {
+    let (links, findings) = find_damage(context, names).await?;
+    let nodes = survey::each_view(context, &links, |view| view.report());
+    Ok(conclude(nodes, findings, names).report("scan", fail_on, &context.plan.spec.accept))
+}
+
+/// Gives the closed links with the findings.
+pub(super) async fn find_damage(
+    context: &Context,
+    names: &[String],
+) -> Result<(Vec<HostLink>, Vec<Finding>), Failure> {
+    let mut links = survey::links(
+        &context
+            .cache()
+            .read(|cluster| named_nodes(cluster, names))?,
+    );
+    let missing = preflight::permissions_to_look(context).await?;
+    if !missing.is_empty() {
+        return Ok((links, missing));
+    }
+    let spec = &context.plan.spec;
+    let findings = survey::judged(context, &mut links, |cluster, looks| {
+        fleet::scan(cluster, looks, spec, context.now())
+    })
+    .await;
+    survey::close(context, &links).await;
+    Ok((links, findings?))
+}
+
+fn conclude(nodes: Vec<NodeReport>, mut findings: Vec<Finding>, names: &[String]) -> Conclusion {
+    if names.is_empty() {
+        // No plan chooses the nodes here, so a mixed cluster could otherwise never pass.
+        for finding in findings
+            .iter_mut()
+            .filter(|finding| finding.rule == Rule::UnsupportedNode)
+        {
+            finding.severity = Severity::Warning;
+            finding.remedy = "Check that node by other means.".into();
+        }
+    }
+    let seen = nodes.iter().filter(|node| node.inspected).count();
+    let success = match nodes.len() - seen {
+        0 => format!("No damage on {}.", count(seen, "node")),
+        unseen => format!(
+            "No damage in the API. {} not looked at.",
+            count(unseen, "host")
+        ),
+    };
+    Conclusion::new(nodes, findings, success)
+}

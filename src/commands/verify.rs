@@ -1,0 +1,118 @@
+//! `unmoor verify`: is this node clean right now?
+
+use std::time::Duration;
+
+use super::conclusion::Conclusion;
+use crate::engine::rollout::selection::named_nodes;
+use crate::engine::{Goal, transitions};
+use crate::model::event::Happening;
+use crate::model::finding::Finding;
+use crate::model::report::{Failure, Report};
+use crate::model::rule::{Rule, Severity};
+use crate::model::state::NodeState;
+use crate::rules::inspect;
+use crate::rules::unclean::{self, Verdict};
+use crate::runner::{Context, HostLink, preflight, survey};
+use crate::safety::Moment;
+use crate::view::NodeView;
+
+/// A pod that has just been deleted, such as the last command's host pod, takes a moment to stop.
+const LOOKS: usize = 4;
+
+/// The warnings about a clean node, or why it is not known to be clean.
+type Judgement = Result<Vec<Finding>, Vec<Finding>>;
+
+pub async fn run(context: &Context, name: &str) -> Result<Report, Failure> {
+    let mut links = survey::links(
+        &context
+            .cache()
+            .read(|cluster| named_nodes(cluster, &[name.to_owned()]))?,
+    );
+    let missing = preflight::permissions_to_look(context).await?;
+    let judged = if missing.is_empty() {
+        look_and_judge(context, &mut links).await
+    } else {
+        Ok(Err(missing))
+    };
+    survey::close(context, &links).await;
+    let judgement = judged?;
+    let is_unfinished = judgement.is_err();
+    let (Ok(findings) | Err(findings)) = judgement;
+    let nodes = survey::each_view(context, &links, |view| view.report());
+    let conclusion = Conclusion {
+        is_unfinished,
+        ..Conclusion::new(nodes, findings, format!("Node {name} is clean."))
+    };
+    Ok(conclusion.report("verify", Severity::Blocker, &context.plan.spec.accept))
+}
+
+async fn look_and_judge(context: &Context, links: &mut [HostLink]) -> Result<Judgement, Failure> {
+    let is_container_stopping =
+        |finding: &Finding| finding.rule == Rule::PodTerminating && finding.object.is_none();
+    let mut looks = 0;
+    loop {
+        survey::look(context, links.iter_mut().collect()).await?;
+        looks += 1;
+        let moment = links[0].looked().map(|look_ended| Moment {
+            look_ended,
+            api_read: context.now(),
+        });
+        context
+            .signals
+            .unless_stopped(context.api.refresh())
+            .await??;
+        let gone = || {
+            Err(vec![Finding::new(
+                Rule::NodeGone,
+                "the node was deleted while it was looked at",
+            )])
+        };
+        match survey::each_view(context, links, |view| judge(context, view, moment))
+            .pop()
+            .unwrap_or_else(gone)
+        {
+            Err(findings) if looks < LOOKS && findings.iter().all(is_container_stopping) => {}
+            judgement => return Ok(judgement),
+        }
+        context
+            .signals
+            .unless_stopped(tokio::time::sleep(Duration::from_secs(1)))
+            .await?;
+    }
+}
+
+fn judge(context: &Context, view: &NodeView, moment: Option<Moment>) -> Judgement {
+    let node = view.node;
+    if let NodeState::Unreadable { .. } = node.state() {
+        return Err(transitions::refusal(Goal::Drain, &context.plan, node)
+            .into_iter()
+            .collect());
+    }
+    if let Some(unsupported) = inspect::unsupported(node) {
+        return Err(vec![unsupported]);
+    }
+    let proof = match unclean::judge(view, moment) {
+        Verdict::Clean(proof) => proof,
+        Verdict::NeedsFreshEvidence => return Err(Vec::new()),
+        Verdict::Unclean(findings) => return Err(findings),
+    };
+    context.emit(
+        Some(&node.name),
+        Happening::Proved(proof.evidence().clone()),
+    );
+    let mut warnings = unclean::warnings(view);
+    if !node.is_held() {
+        let finding = Finding::new(
+            Rule::FenceMissing,
+            "the node is clean now, but unmoor does not hold it, so a volume can arrive at any time",
+        );
+        warnings.push(
+            finding
+                .graded(Severity::Warning)
+                .on(&node.name)
+                .about(node.object())
+                .remedy("Hold it with unmoor drain."),
+        );
+    }
+    Ok(warnings)
+}

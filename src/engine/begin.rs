@@ -1,0 +1,129 @@
+//! Takes a node: inspect, prepare, cordon.
+
+use std::collections::BTreeSet;
+use std::ops::ControlFlow::{Break, Continue};
+use std::time::Duration;
+
+use super::decision::{Action, Clock, Decision, Goal, Wait};
+use super::inputs::{Flow, Inputs, to_evict};
+use super::{repair, steps};
+use crate::model::finding::Finding;
+use crate::model::phase::Phase;
+use crate::model::record::{AUTOSCALER_GUARDS, Disks, Record};
+use crate::model::report::NodeOutcome;
+use crate::model::state::{DrainPhase, NodeState, Run};
+use crate::rules::{inspect, settle, target};
+use crate::upstream::backends::is_disk;
+use crate::view::NodeView;
+
+/// A blocker may be a mount caught on its way in or out.
+const INSPECTION_PATIENCE: Duration = Duration::from_secs(3);
+/// Keeps the record well within the size of an annotation.
+const MOST_DISKS: usize = 500;
+
+pub(super) fn begin(inputs: Inputs) -> Flow<Decision> {
+    let Inputs { view, spec, .. } = inputs;
+    inputs.with_fresh_look(Phase::Inspect)?;
+    let mut blockers = match inputs.goal {
+        Goal::Apply if view.inventory.is_some() && !inspect::needs_visit(view, spec) => {
+            return Break(Decision::done(Phase::Inspect, NodeOutcome::AtTarget));
+        }
+        Goal::Apply => inspect::for_apply(view, spec),
+        Goal::Repair { .. } => repair::inspect(inputs)?,
+        _ => inspect::for_drain(view, spec),
+    };
+    blockers.retain(Finding::is_blocker);
+    let host = match view.host() {
+        Some(host) if blockers.is_empty() => host,
+        None if blockers.is_empty() => return Break(blocked(vec![view.unreachable()])),
+        _ => return Break(blocked(blockers)),
+    };
+    let mut actions = Vec::new();
+    let state = match inputs.goal {
+        Goal::Apply => {
+            let visit = host.journal.open_visit();
+            if !target::is_reached(view, &spec.target) {
+                steps::run_prepare(inputs, host, visit)?;
+                actions.push(Action::OpenVisit { visit });
+            }
+            NodeState::Clearing(new_run(inputs, visit), DrainPhase::Evict)
+        }
+        Goal::Repair { .. } => NodeState::Repairing(DrainPhase::Evict),
+        _ => NodeState::Draining(DrainPhase::Evict),
+    };
+    actions.push(Action::Cordon(new_record(inputs, state)));
+    Continue(Decision::act(Phase::Cordon, actions))
+}
+
+fn blocked(blockers: Vec<Finding>) -> Decision {
+    Decision::wait(
+        Phase::Inspect,
+        Wait::until_gone(Clock::Inspect, INSPECTION_PATIENCE, blockers).on_host(),
+    )
+}
+
+fn new_run(inputs: Inputs, visit: u32) -> Run {
+    let (view, target) = (inputs.view, &inputs.spec.target);
+    Run {
+        plan: inputs.plan.metadata.name.clone(),
+        kubelet_version: target.kubelet_version.clone(),
+        feature_gates: target.feature_gates.clone(),
+        previous_version: view.node.kubelet.clone(),
+        confirm_steps: inputs.steps().confirm.len(),
+        visit,
+        migrating: target::migrating(view, target)
+            .iter()
+            .map(|volume| volume.object())
+            .collect(),
+        was_drained: matches!(view.node.state(), NodeState::Draining(_)),
+    }
+}
+
+/// Whatever an earlier command has done to the node is still ours to undo, so its record is only added to.
+fn new_record(inputs: Inputs, state: NodeState) -> Record {
+    let (view, node) = (inputs.view, inputs.view.node);
+    let mut record = node.record.entering(state, view.now);
+    record.own_cordon |= !node.cordoned;
+    for guard in AUTOSCALER_GUARDS.map(String::from) {
+        if !node.annotations.contains_key(&guard) && !record.own_guards.contains(&guard) {
+            record.own_guards.push(guard);
+        }
+    }
+    let leaving = to_evict(inputs.goal, inputs.spec, view)
+        .into_iter()
+        .map(|(_, pod)| pod);
+    record
+        .evicted
+        .extend(settle::unlisted_owners(view.cluster, node, leaving));
+    record.disks = disks(view);
+    record
+}
+
+/// The staged disks, and those of an earlier record that are still mounted somewhere.
+fn disks(view: &NodeView) -> Option<Disks> {
+    let inventory = view.inventory.as_ref()?;
+    let host = inventory.host;
+    let staged = inventory
+        .mounts
+        .iter()
+        .filter(|mount| mount.at.place.pod().is_none())
+        .map(|mount| mount.mount);
+    let mut devices: BTreeSet<_> = staged
+        .filter(|mount| is_disk(mount) && mount.device.0 != 0)
+        .map(|mount| mount.device)
+        .filter(|device| !inventory.host_devices.contains(device))
+        .collect();
+    if let Some(earlier) = &view.node.record.disks
+        && earlier.boot_id == host.boot_id
+    {
+        let mounted = host
+            .tables()
+            .flat_map(|table| &table.mounts)
+            .map(|mount| mount.device);
+        devices.extend(mounted.filter(|device| earlier.devices.contains(device)));
+    }
+    Some(Disks {
+        boot_id: host.boot_id.clone(),
+        devices: devices.into_iter().take(MOST_DISKS).collect(),
+    })
+}

@@ -1,0 +1,145 @@
+//! One decision: looks the node's state up in the table, and asks the module for that response.
+
+use std::ops::ControlFlow::{Break, Continue};
+use std::time::Duration;
+
+use super::decision::{Action, Clock, Decision, Goal, Then, Wait};
+use super::evict::Steps;
+use super::inputs::{Flow, Inputs};
+use super::memory::{LocalStep, Memory};
+use super::transitions::{self, Response};
+use super::{begin, evict, release, repair, upgrade};
+use crate::model::finding::Finding;
+use crate::model::node::Node;
+use crate::model::phase::Phase;
+use crate::model::record::Record;
+use crate::model::report::NodeOutcome;
+use crate::model::rule::Rule;
+use crate::model::state::NodeState;
+use crate::model::text::quote;
+use crate::plan::{Plan, Spec};
+use crate::safety::fence;
+use crate::view::NodeView;
+
+pub fn decide(goal: Goal, plan: &Plan, view: &NodeView, memory: &Memory) -> Decision {
+    let inputs = Inputs {
+        goal,
+        plan,
+        spec: &plan.spec,
+        view,
+        memory,
+    };
+    let (Break(decision) | Continue(decision)) =
+        match transitions::respond(goal, plan, view.node.state()) {
+            Response::Refuse => {
+                let refusal = transitions::refusal(goal, plan, view.node);
+                Break(Decision::stop(
+                    Phase::Inspect,
+                    refusal.into_iter().collect(),
+                ))
+            }
+            Response::Begin => match &memory.local_step {
+                Some(step) => Break(await_local_step(inputs, Phase::Prepare, step)),
+                None => begin::begin(inputs),
+            },
+            Response::Resume => {
+                work(inputs).map_break(|decision| recording_phase(inputs, decision))
+            }
+            Response::Assist => work(inputs),
+            Response::Finish => release::finish(inputs),
+            Response::End => release::end(inputs),
+        };
+    decision
+}
+
+/// Nothing is decided while the API server, or the Lease, cannot be relied on.
+pub fn wait_out(
+    spec: &Spec,
+    node: &Node,
+    memory: &Memory,
+    phase: Phase,
+    mut trouble: String,
+) -> Decision {
+    let mut limit = spec.timeouts.confirm.max(Duration::from_mins(2));
+    if let Some(step) = &memory.local_step {
+        limit = limit.max(step.limit);
+    }
+    if node.is_control_plane() && node.state().change().is_some() {
+        trouble.push_str(
+            "; the steps on this control-plane node have probably restarted it, or its etcd",
+        );
+    }
+    Decision::wait(phase, Wait::new(Clock::Trouble, limit, trouble))
+}
+
+/// The work on a node that is to be cordoned and fenced.
+fn work(inputs: Inputs) -> Flow<Decision> {
+    let (node, record) = (inputs.view.node, inputs.record());
+    if !node.cordoned || !fence::has_topology(node) {
+        let record = Record {
+            own_cordon: record.own_cordon || !node.cordoned,
+            ..record.clone()
+        };
+        return Break(Decision::act(inputs.phase(), vec![Action::Cordon(record)]));
+    }
+    if let Some(step) = &inputs.memory.local_step {
+        evict::pass(inputs, Steps::MayRun)?;
+        return Break(await_local_step(inputs, inputs.phase(), step));
+    }
+    match (inputs.goal, node.run()) {
+        (Goal::Apply, Some(run)) => upgrade::proceed(inputs, run),
+        (Goal::Repair { .. }, _) => repair::proceed(inputs, steps_of_others(inputs)?),
+        _ => {
+            evict::pass(inputs, steps_of_others(inputs)?)?;
+            let proof = inputs.verify(Phase::Verify)?;
+            Continue(
+                Decision::done(Phase::Verify, NodeOutcome::Drained)
+                    .after(inputs.announce_and_tidy(proof, false)),
+            )
+        }
+    }
+}
+
+/// A step outlives the run that started it, so `drain` and `repair` may meet one.
+fn steps_of_others(inputs: Inputs) -> Flow<Steps> {
+    let (NodeState::Upgrading(run, _) | NodeState::Confirming(run, _)) = inputs.view.node.state()
+    else {
+        return Continue(Steps::AtRest);
+    };
+    inputs.with_look()?;
+    Continue(match inputs.view.host() {
+        Some(host) if host.journal.running(run.visit).is_none() => Steps::AtRest,
+        _ => Steps::MayRun,
+    })
+}
+
+fn await_local_step(inputs: Inputs, phase: Phase, step: &LocalStep) -> Decision {
+    let message = format!(
+        "step {} has not ended in time on this machine, and has not been stopped",
+        step.entry
+    );
+    let remedy = format!(
+        "Once it has ended: unmoor apply -f PLAN --retry {}",
+        quote(&inputs.view.node.name)
+    );
+    let finding = Finding::new(Rule::StepFailed, message).remedy(remedy);
+    let wait = Wait::new(Clock::Step, step.limit, format!("step {}", step.entry));
+    Decision::wait(phase, wait.reporting(vec![finding]))
+}
+
+/// Keeps the state up with the decision's phase, and clears the note of a stop once the work goes on.
+fn recording_phase(inputs: Inputs, mut decision: Decision) -> Decision {
+    let record = inputs.record();
+    let writes = decision
+        .actions
+        .iter()
+        .any(|action| matches!(action, Action::Cordon(_) | Action::Write(_)));
+    let has_resumed = record.stopped.is_some() && matches!(decision.then, Then::Wait(_));
+    if let Some(state) = record.state.showing(decision.phase)
+        && !writes
+        && (state != record.state || has_resumed)
+    {
+        decision.actions.insert(0, inputs.enter(state));
+    }
+    decision
+}

@@ -1,0 +1,120 @@
+//! What one decision is made from, and the questions that every state asks of it.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::time::Duration;
+
+use super::decision::{Action, Clock, Decision, Goal, Wait};
+use super::memory::Memory;
+use crate::fate::Tier;
+use crate::model::phase::Phase;
+use crate::model::pod::Pod;
+use crate::model::record::Record;
+use crate::model::state::NodeState;
+use crate::plan::{Plan, Spec, Steps};
+use crate::rules::unclean::{self, Verdict};
+use crate::rules::{mends, repair};
+use crate::safety::Clean;
+use crate::view::NodeView;
+
+/// `?` returns a decision that has been reached, and otherwise goes on to the next question.
+pub(super) type Flow<T = ()> = ControlFlow<Decision, T>;
+
+#[derive(Clone, Copy)]
+pub(super) struct Inputs<'a> {
+    pub goal: Goal,
+    pub plan: &'a Plan,
+    pub spec: &'a Spec,
+    pub view: &'a NodeView<'a>,
+    pub memory: &'a Memory,
+}
+
+/// The pods that must go for the goal, first tier first.
+pub(super) fn to_evict<'a>(goal: Goal, spec: &Spec, view: &NodeView<'a>) -> Vec<(Tier, &'a Pod)> {
+    match goal {
+        Goal::Repair { .. } => repair::to_evict(view),
+        _ => view.to_evict(&spec.drain),
+    }
+}
+
+/// The stuck pods that the goal lets us drop from the API.
+pub(super) fn to_force_delete<'a>(goal: Goal, view: &NodeView<'a>) -> Vec<&'a Pod> {
+    match (goal, &view.inventory) {
+        (Goal::Repair { force_delete: true }, Some(inventory)) => view
+            .pods()
+            .filter(|pod| mends::can_force_delete(view, inventory, pod))
+            .collect(),
+        _ => Vec::new(),
+    }
+}
+
+impl<'a> Inputs<'a> {
+    pub fn record(&self) -> &'a Record {
+        &self.view.node.record
+    }
+
+    /// The phase that the node's state shows.
+    pub fn phase(&self) -> Phase {
+        self.record().state.phase().unwrap_or(Phase::Inspect)
+    }
+
+    pub fn steps(&self) -> &'a Steps {
+        self.spec.steps_for(self.view.node)
+    }
+
+    pub fn enter(&self, state: NodeState) -> Action {
+        Action::Write(self.record().entering(state, self.view.now))
+    }
+
+    /// Continues once the host has been looked at since we last changed it.
+    pub fn with_look(&self) -> Flow {
+        match self.memory.looked {
+            Some(_) => Continue(()),
+            None => Break(self.gather(self.phase(), Action::Look)),
+        }
+    }
+
+    pub fn with_fresh_look(&self, phase: Phase) -> Flow {
+        if self.memory.has_fresh_look(self.view.now) {
+            Continue(())
+        } else {
+            Break(self.gather(phase, Action::Look))
+        }
+    }
+
+    /// Continues once the promise is shown on evidence gathered just now.
+    pub fn verify(&self, phase: Phase) -> Flow<Clean> {
+        match unclean::judge(self.view, self.memory.moment) {
+            Verdict::Clean(proof) => Continue(proof),
+            Verdict::NeedsFreshEvidence => Break(self.gather(phase, Action::Recheck)),
+            Verdict::Unclean(findings) => {
+                let wait = Wait::until_gone(Clock::Unmount, self.spec.timeouts.unmount, findings);
+                Break(Decision::wait(phase, wait.on_host()))
+            }
+        }
+    }
+
+    /// Reports the proof, and removes leftover directories.
+    ///
+    /// Those in the layout before 1.24 are nobody's. Others are safe to remove only if the kubelet has restarted since
+    /// they were used, as the old one may still need their `vol_data.json`.
+    pub fn announce_and_tidy(&self, proof: Clean, has_restarted: bool) -> Vec<Action> {
+        let mut actions = vec![Action::Announce(Box::new(proof))];
+        if let Some(inventory) = &self.view.inventory
+            && self.spec.repair.stale_mounts
+        {
+            let mut mends = mends::leftovers(self.view, inventory);
+            mends.retain(|mend| {
+                has_restarted || mend.path().as_str().contains("/kubernetes.io/csi/pv/")
+            });
+            if !mends.is_empty() {
+                actions.push(Action::Tidy(mends));
+            }
+        }
+        actions
+    }
+
+    fn gather(&self, phase: Phase, action: Action) -> Decision {
+        let limit = self.spec.timeouts.unmount.max(Duration::from_mins(1));
+        Decision::wait(phase, Wait::new(Clock::Evidence, limit, "")).after(vec![action])
+    }
+}

@@ -1,0 +1,189 @@
+//! What a command finds, and so means to do, before it touches any node.
+
+use std::collections::BTreeSet;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::decision::Goal;
+use super::transitions::{self, Response};
+use super::{own_pods, rollout};
+use crate::model::cluster::Cluster;
+use crate::model::finding::Finding;
+use crate::model::journal::Closed;
+use crate::model::node::Node;
+use crate::model::report::NodeOutcome;
+use crate::model::rule::{Rule, Severity};
+use crate::model::state::NodeState;
+use crate::plan::Plan;
+use crate::rules::fleet::{self, Looks};
+use crate::rules::{damage, inspect, settle};
+use crate::view::NodeView;
+
+/// What the rules and the records on the nodes have against the plan.
+pub fn of_plan(cluster: &Cluster, looks: &Looks, plan: &Plan, now: Timestamp) -> Vec<Finding> {
+    let mut found = fleet::check(cluster, looks, &plan.spec, now);
+    for node in looks
+        .iter()
+        .filter_map(|(name, _)| cluster.nodes.get(*name))
+    {
+        found.extend(transitions::refusal(Goal::Apply, plan, node));
+        if node.is_control_plane() {
+            // The rollout waits for the control plane, so for now it is a warning.
+            let unhealthy = rollout::unhealthy_member(&plan.spec, cluster, node);
+            found.extend(unhealthy.map(|finding| finding.graded(Severity::Warning)));
+        }
+    }
+    for node in cluster
+        .nodes
+        .values()
+        .filter(|node| settle::is_awaited(node, &plan.spec))
+    {
+        // Only a wait that has been given up once is expected to stop the plan.
+        let has_given_up = matches!(node.state(), NodeState::Unsettled(..));
+        for finding in settle::unsettled(cluster, node, &plan.spec) {
+            found.push(if has_given_up {
+                finding
+            } else {
+                at_most_warning(finding)
+            });
+        }
+    }
+    found
+}
+
+/// `apply` waits for what has not settled, and so does not refuse to start.
+pub fn for_apply(finding: Finding) -> Finding {
+    if finding.rule == Rule::NotSettled {
+        at_most_warning(finding)
+    } else {
+        finding
+    }
+}
+
+/// What the inspection warned of on a node is over once that node is done, and its turn has the last word on settling.
+pub fn is_outdated_by_turn(finding: &Finding, is_done: bool) -> bool {
+    finding.rule == Rule::NotSettled || (is_done && finding.severity == Severity::Warning)
+}
+
+/// What `drain` or `repair` reports before acting. A blocker ends the command.
+pub fn of_one_node(goal: Goal, plan: &Plan, view: &NodeView) -> Vec<Finding> {
+    if let Some(refusal) = transitions::refusal(goal, plan, view.node) {
+        return vec![refusal];
+    }
+    match goal {
+        // Damage is what a repair is for, so beforehand only missing evidence blocks.
+        Goal::Repair { .. } => {
+            let soften = |finding: Finding| match finding.rule {
+                Rule::HostUnreachable => finding,
+                _ => at_most_warning(finding),
+            };
+            damage::find(view)
+                .into_iter()
+                .map(|damage| soften(damage.finding))
+                .collect()
+        }
+        // On a held node, whatever is in the way is waited for, so that stuck volumes keep their anchors.
+        _ if view.node.is_held() && view.inventory.is_some() => Vec::new(),
+        _ => inspect::for_drain(view, &plan.spec),
+    }
+}
+
+fn at_most_warning(finding: Finding) -> Finding {
+    let severity = finding.severity.max(Severity::Warning);
+    finding.graded(severity)
+}
+
+/// What `apply` has to do on a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Task {
+    Nothing,
+    Begin,
+    /// It needs no clearance, and goes on whatever blocks other nodes: it is better finished than left down.
+    Resume,
+}
+
+impl Task {
+    pub fn of(plan: &Plan, view: &NodeView) -> Self {
+        let state = view.node.state();
+        match (transitions::respond(Goal::Apply, plan, state), state) {
+            (_, NodeState::Unsettled(run, _)) if !plan.owns(run) => Self::Begin,
+            (Response::Resume | Response::Finish, _) => Self::Resume,
+            (Response::Begin, _) if !inspect::needs_visit(view, &plan.spec) => Self::Nothing,
+            _ => Self::Begin,
+        }
+    }
+
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Nothing => NodeOutcome::AtTarget.describe(),
+            Self::Begin => "to do",
+            Self::Resume => "to resume",
+        }
+    }
+}
+
+/// When an earlier run of the plan changed this worker, on our clock. The node's journal tells.
+pub fn canary_since(plan: &Plan, view: &NodeView, looked: Timestamp) -> Option<Timestamp> {
+    let host = view.host()?;
+    if view.node.is_control_plane()
+        || host.journal.closed != Some(Closed::Confirmed)
+        || Task::of(plan, view) != Task::Nothing
+    {
+        return None;
+    }
+    // The time is rounded down to a second, and one that is unknown or lies ahead starts the soak again.
+    let age = host
+        .journal
+        .closed_at
+        .map_or(0, |closed| host.now.as_second().saturating_sub(closed) - 1);
+    Some(
+        looked
+            .checked_sub(SignedDuration::from_secs(age.max(0)))
+            .unwrap_or(looked),
+    )
+}
+
+/// Whether `release --all` has anything to do on the node.
+pub fn needs_release(cluster: &Cluster, node: &Node) -> bool {
+    *node.state() != NodeState::Free
+        || own_pods::has_remains(cluster, node)
+        || cluster.pods_on(&node.name).any(|pod| pod.role().is_some())
+}
+
+/// What a healthy node shows for a moment while a volume is on its way in or out.
+fn may_pass(finding: &Finding) -> bool {
+    use Rule::*;
+    matches!(
+        finding.rule,
+        NotInspected
+            | OrphanedMount
+            | MountBusy
+            | MountInOtherNamespace
+            | DetachedWhileMounted
+            | ForceDetachRisk
+            | VolumeDataUnreadable
+            | FilesUnderMountPoint
+            | MountUnresponsive
+            | LeakedBlockDevice
+            | DeviceMappingLeft
+            | VolumeOnTwoNodes
+    )
+}
+
+/// The nodes with a finding that stands only if a second look shows it too.
+pub fn needing_second_look(first: &[Finding]) -> BTreeSet<&str> {
+    let doubtful = first.iter().filter(|finding| may_pass(finding));
+    doubtful
+        .filter_map(|finding| finding.node.as_deref())
+        .collect()
+}
+
+pub fn after_second_look(first: &[Finding], mut second: Vec<Finding>) -> Vec<Finding> {
+    let key = |finding: &Finding| {
+        let place = finding.path.clone().ok_or_else(|| finding.object.clone());
+        (finding.rule, finding.node.clone(), place)
+    };
+    let seen_before: BTreeSet<_> = first.iter().map(key).collect();
+    second.retain(|finding| !may_pass(finding) || seen_before.contains(&key(finding)));
+    second
+}

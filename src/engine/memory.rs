@@ -1,0 +1,124 @@
+//! What the runner has noticed in this turn. Losing it only costs time: no safety rests on remembering.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::rules::mends;
+use crate::safety::Moment;
+use crate::view::NodeView;
+
+/// How old a look at the host may be when something is evicted or mended on its strength.
+const FRESH_FOR: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    /// [`super::Eviction::circumstances`] if a budget refused; None for throttling, webhooks and the like.
+    pub by_budget_in: Option<String>,
+    pub retry_at: Timestamp,
+    pub message: String,
+}
+
+/// A step with `where: operator` whose end the journal does not have yet. The node cannot tell that it runs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LocalStep {
+    pub entry: String,
+    pub limit: Duration,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Memory {
+    /// When the last look at the host ended; None once we have changed the host since.
+    pub looked: Option<Timestamp>,
+    /// How long the last look that succeeded took.
+    pub look_took: Duration,
+    /// Set for the one decision that follows a successful [`super::Action::Recheck`].
+    pub moment: Option<Moment>,
+    pub local_step: Option<LocalStep>,
+    /// `--retry` was given for this node and has not been used.
+    pub retry: bool,
+    /// By pod UID.
+    pub refusals: BTreeMap<String, Refusal>,
+    /// Since when each unused mount and leftover directory has been seen so.
+    idle_since: HashMap<String, Timestamp>,
+}
+
+impl Memory {
+    pub fn observe(&mut self, view: &NodeView) {
+        let Some(inventory) = &view.inventory else {
+            return;
+        };
+        let mounts = inventory
+            .mounts
+            .iter()
+            .filter(|mount| !mount.in_use)
+            .map(|mount| mount.path().to_string());
+        let directories = mends::leftovers(view, inventory)
+            .into_iter()
+            .map(|mend| mend.path().to_string());
+        let since = |path: String| {
+            (
+                self.idle_since.get(&path).copied().unwrap_or(view.now),
+                path,
+            )
+        };
+        self.idle_since = mounts
+            .chain(directories)
+            .map(since)
+            .map(|(since, path)| (path, since))
+            .collect();
+    }
+
+    /// For how many seconds looks at the host have shown the path unused.
+    pub fn idle_seconds(&self, path: &str) -> i64 {
+        self.idle_since
+            .get(path)
+            .zip(self.looked)
+            .map_or(0, |(&since, looked)| looked.duration_since(since).as_secs())
+    }
+
+    /// A look that took long stays fresh for as long, or a slow node would be read without a break.
+    pub fn has_fresh_look(&self, now: Timestamp) -> bool {
+        let limit = FRESH_FOR.max(self.look_took);
+        self.looked
+            .is_some_and(|looked| now.duration_since(looked).unsigned_abs() <= limit)
+    }
+
+    /// How long after the last look the next is due, when `idle_looks` in a row have led to no action.
+    pub fn look_interval(&self, idle_looks: u32, host_is_seen: bool) -> Duration {
+        let usual = if host_is_seen {
+            (50 + 50 * u64::from(idle_looks)).min(700)
+        } else {
+            500
+        };
+        // Watching takes at most a third of a slow node's time, and leaves time to anchor a disk.
+        Duration::from_millis(usual).max((self.look_took * 2).min(Duration::from_mins(1)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pause_between_looks_grows_with_their_cost() {
+        for (took, idle_looks, pause) in [
+            (10, 0, 50),
+            (10, 99, 700),
+            (400, 0, 800),
+            (10_000, 0, 20_000),
+            (50_000, 0, 60_000),
+        ] {
+            let memory = Memory {
+                look_took: Duration::from_millis(took),
+                ..Memory::default()
+            };
+            assert_eq!(
+                memory.look_interval(idle_looks, true),
+                Duration::from_millis(pause),
+                "{took} ms"
+            );
+        }
+    }
+}

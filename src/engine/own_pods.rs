@@ -1,0 +1,81 @@
+//! Which pods of ours a node lacks, and which it no longer needs.
+
+use crate::model::cluster::Cluster;
+use crate::model::node::Node;
+use crate::model::own_pod::{OwnPod, Term};
+use crate::model::pod::{Pod, Role};
+use crate::safety::fence;
+use crate::upstream::volumes::Volume;
+use crate::view::NodeView;
+
+/// A fence with the terms that no standing fence has; None if there are none.
+pub fn missing_fence(cluster: &Cluster, node: &Node) -> Option<OwnPod> {
+    let terms = fence::missing_terms(cluster, node);
+    if terms.is_empty() {
+        return None;
+    }
+    let covers: Vec<String> = terms.iter().map(Term::key).collect();
+    // A fence that is going still has its name, so its successor needs another.
+    let others = cluster
+        .own_pods(&node.name, Role::Fence)
+        .map(|fence| fence.uid.clone());
+    let seed = covers
+        .iter()
+        .cloned()
+        .chain(others)
+        .collect::<Vec<_>>()
+        .join(" ");
+    Some(OwnPod {
+        covers,
+        terms,
+        ..OwnPod::new(Role::Fence, node, &seed)
+    })
+}
+
+/// Anchors and interlocks whose volumes this node has let go or, once it is being released, uses again.
+pub(super) fn needless<'a>(view: &NodeView<'a>) -> Vec<&'a Pod> {
+    let is_seen_whole = view.inventory.as_ref().is_some_and(|inventory| {
+        inventory.host.steady && inventory.strays.iter().all(|stray| stray.copy)
+    });
+    // A mount whose volume is unknown could be any volume's.
+    let is_unmounted = |name: &str| {
+        is_seen_whole
+            && view
+                .mounts()
+                .iter()
+                .all(|mount| mount.volume.is_some() && !mount.is_volume(name))
+    };
+    let is_detached = |name: &str| match view.cluster.volumes.get(name) {
+        Some(volume) => !Volume::from(volume).is_attached(view.cluster, view.node),
+        None => view.node.volumes_attached.is_empty(),
+    };
+    let has_left = |name: &str| {
+        view.users_of(name).next().is_none() && is_unmounted(name) && is_detached(name)
+    };
+    let is_staying =
+        |name: &str| !view.node.state().is_fenced() && view.users_of(name).any(Pod::is_live);
+    let is_needless = |pod: &&Pod| match pod.role() {
+        Some(Role::Anchor | Role::Interlock) if !pod.is_live() => true,
+        Some(Role::Anchor) => pod
+            .covers
+            .iter()
+            .all(|name| is_staying(name) || is_unmounted(name)),
+        Some(Role::Interlock) => pod
+            .covers
+            .iter()
+            .all(|name| is_staying(name) || has_left(name)),
+        _ => false,
+    };
+    view.pods().filter(is_needless).collect()
+}
+
+/// A record that was removed by hand, or that came with a restored Node, leaves these behind.
+pub(super) fn has_remains(cluster: &Cluster, node: &Node) -> bool {
+    let is_ours = |pod: &Pod| {
+        matches!(
+            pod.role(),
+            Some(Role::Fence | Role::Interlock | Role::Anchor)
+        )
+    };
+    node.labels.contains_key(fence::TOPOLOGY_LABEL) || cluster.pods_on(&node.name).any(is_ours)
+}

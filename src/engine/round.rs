@@ -1,0 +1,234 @@
+//! The evictions of one pass, and what kept the others from being asked for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow::Continue;
+
+use super::decision::{Action, Eviction};
+use super::inputs::{Flow, Inputs};
+use super::{anchors, interlocks};
+use crate::fate::providers;
+use crate::model::finding::Finding;
+use crate::model::phase::Phase;
+use crate::model::pod::Pod;
+use crate::model::rule::{Rule, Severity};
+use crate::model::text::{count, some_of};
+use crate::model::workload::Budget;
+use crate::rules::{damage, pods, waivers};
+use crate::view::inventory::VolumeMount;
+
+pub(super) struct Round<'a> {
+    inputs: Inputs<'a>,
+    slots: usize,
+    /// Attached volumes whose pods are evicted and that are not yet unmounted.
+    in_flight: BTreeSet<&'a str>,
+    interlocks: Vec<Action>,
+    /// By budget, or by the pod's own UID if it has none.
+    queues: BTreeMap<String, Vec<Eviction>>,
+    obstacles: Vec<Finding>,
+}
+
+impl<'a> Round<'a> {
+    pub fn new(inputs: Inputs<'a>, slots: usize) -> Self {
+        let Inputs { view, .. } = inputs;
+        let terminating = view
+            .pods()
+            .filter(|pod| pod.is_terminating())
+            .flat_map(|pod| view.volumes_of(pod));
+        let in_flight = terminating
+            .filter(|volume| volume.attaches(view.cluster))
+            .map(|volume| volume.name);
+        let in_flight = in_flight
+            .chain(anchors::on_the_clock(view).into_keys())
+            .collect();
+        Self {
+            inputs,
+            slots,
+            in_flight,
+            interlocks: Vec::new(),
+            queues: BTreeMap::new(),
+            obstacles: Vec::new(),
+        }
+    }
+
+    /// A provider goes only once no mount but the providers' own is left, and no other provider needs it.
+    pub fn free_providers(&mut self, remaining: &[&'a Pod]) -> Flow<Vec<&'a Pod>> {
+        let Inputs { view, spec, .. } = self.inputs;
+        self.inputs.with_fresh_look(Phase::Evict)?;
+        let own: BTreeSet<&str> = remaining
+            .iter()
+            .flat_map(|pod| view.volumes_of(pod))
+            .map(|volume| volume.name)
+            .collect();
+        let mounted = view
+            .mounts()
+            .iter()
+            .filter(|mount| !mount.volume.is_some_and(|volume| own.contains(volume.name)));
+        let attached = view
+            .cluster
+            .attachments
+            .of(&view.node.name)
+            .filter(|attachment| !own.contains(attachment.volume.as_str()));
+        let others: BTreeSet<String> = mounted
+            .map(VolumeMount::label)
+            .chain(attached.map(|attachment| format!("pv/{}", attachment.volume)))
+            .collect();
+        if view.inventory.is_none() {
+            self.obstacles.push(view.unreachable());
+        } else if !others.is_empty() {
+            self.obstacles.push(Finding::new(
+                Rule::VolumeMounted,
+                format!("{} must go before the storage providers", some_of(others)),
+            ));
+        } else {
+            return Continue(providers::unneeded(
+                view.cluster,
+                view.node,
+                &spec.drain,
+                remaining,
+            ));
+        }
+        Continue(Vec::new())
+    }
+
+    pub fn consider(&mut self, pod: &'a Pod) -> Flow {
+        let Inputs { view, spec, .. } = self.inputs;
+        let mut objections = pods::objections(view, &spec.drain, pod);
+        waivers::apply(&spec.accept, &mut objections);
+        objections.retain(Finding::is_blocker);
+        if !objections.is_empty() {
+            self.obstacles.extend(objections);
+            return Continue(());
+        }
+        let budgets = pods::budgets(view, pod);
+        let queue = budgets
+            .first()
+            .map_or_else(|| pod.uid.clone(), |budget| budget.object().to_string());
+        let versions = budgets
+            .iter()
+            .map(|budget| budget.resource_version.as_str())
+            .collect::<Vec<_>>();
+        let circumstances = format!("{versions:?} {}", pod.ready);
+        let interlock = interlocks::missing_interlock(view, pod);
+        if !self.may_ask(pod, &budgets, &queue, &circumstances, interlock.is_some())
+            || !self.can_let_go(pod)?
+        {
+            return Continue(());
+        }
+        if let Some(interlock) = interlock {
+            if self.slots == 0 {
+                self.obstacles.push(Finding::new(
+                    Rule::CannotFence,
+                    format!("no free pod slot for the interlock of {}", pod.object()),
+                ));
+                return Continue(());
+            }
+            self.slots -= 1;
+            self.interlocks.push(Action::Create(interlock));
+        }
+        self.in_flight.extend(
+            view.volumes_of(pod)
+                .filter(|volume| volume.attaches(view.cluster))
+                .map(|volume| volume.name),
+        );
+        self.queues.entry(queue).or_default().push(Eviction {
+            pod: pod.into(),
+            circumstances,
+        });
+        Continue(())
+    }
+
+    /// A closed budget is asked once, since some operators act on the attempt, and then again only when it changes.
+    fn may_ask(
+        &mut self,
+        pod: &Pod,
+        budgets: &[&Budget],
+        queue: &str,
+        circumstances: &str,
+        needs_interlock: bool,
+    ) -> bool {
+        let queued = self.queues.get(queue).map_or(0, Vec::len);
+        let has_room = |budget: &Budget| {
+            pods::allows(budget, pod)
+                && (!pod.ready
+                    || usize::try_from(budget.allowed).is_ok_and(|allowed| queued < allowed))
+        };
+        let closed = budgets.iter().find(|budget| !has_room(budget));
+        let refusal = self.inputs.memory.refusals.get(&pod.uid);
+        let due = refusal.is_none_or(|refusal| {
+            self.inputs.view.now >= refusal.retry_at
+                || refusal
+                    .by_budget_in
+                    .as_ref()
+                    .is_some_and(|before| before != circumstances)
+        });
+        let obstacle = match (closed, refusal) {
+            // An interlock that stood while its pod waits could keep the budget from ever opening.
+            (Some(budget), _) if refusal.is_some() || needs_interlock => {
+                let allowed = usize::try_from(budget.allowed)
+                    .unwrap_or(0)
+                    .saturating_sub(queued);
+                Finding::new(
+                    Rule::BudgetExhausted,
+                    format!(
+                        "budget {} allows {}",
+                        budget.name,
+                        count(allowed, "disruption")
+                    ),
+                )
+                .graded(Severity::Blocker)
+                .about(budget.object())
+                .remedy("Bring its other pods back to Ready, or loosen the budget.")
+            }
+            (None, Some(refusal)) if !due => Finding::new(
+                Rule::EvictionRefused,
+                format!("{}: {}", pod.object(), refusal.message),
+            )
+            .about(pod.object()),
+            _ => return true,
+        };
+        self.obstacles.push(obstacle);
+        false
+    }
+
+    /// Whether the host shows that the pod's volumes would unmount, and there is room for them in flight.
+    fn can_let_go(&mut self, pod: &'a Pod) -> Flow<bool> {
+        let Inputs { view, spec, .. } = self.inputs;
+        // A pod that never ran has nothing that could have a holder, and the sooner it goes the less it mounts.
+        if !pod.has_counted_volume() || (!pod.running && view.inventory.is_none()) {
+            return Continue(true);
+        }
+        let volumes: Vec<_> = view.volumes_of(pod).collect();
+        if volumes.iter().any(|volume| volume.attaches(view.cluster))
+            && self.in_flight.len() >= spec.drain.max_volumes_in_flight
+        {
+            return Continue(false);
+        }
+        self.inputs.with_fresh_look(Phase::Evict)?;
+        let Some(inventory) = &view.inventory else {
+            self.obstacles.push(view.unreachable());
+            return Continue(false);
+        };
+        let its_own = |mount: &&VolumeMount| {
+            mount.at.place.pod() == Some(pod.host_uid())
+                || volumes.iter().any(|volume| mount.is_volume(volume.name))
+        };
+        let busy: Vec<Finding> = inventory
+            .mounts
+            .iter()
+            .filter(its_own)
+            .filter_map(|mount| damage::busy(inventory, mount))
+            .collect();
+        let free = busy.is_empty();
+        self.obstacles.extend(busy);
+        Continue(free)
+    }
+
+    /// The interlocks and then the evictions, with the obstacles.
+    pub fn finish(self) -> (Vec<Action>, Vec<Finding>) {
+        let mut actions = self.interlocks;
+        if !self.queues.is_empty() {
+            actions.push(Action::Evict(self.queues.into_values().collect()));
+        }
+        (actions, self.obstacles)
+    }
+}

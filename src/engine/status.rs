@@ -1,0 +1,114 @@
+//! Where a node stands, worked out afresh so that it is right on any machine and after the run has died.
+
+use crate::model::journal::WATCHDOG;
+use crate::model::node::Node;
+use crate::model::report::{NodeReport, StepReport};
+use crate::model::state::{NodeState, Work};
+use crate::plan::{Plan, Spec, Via};
+use crate::rules::unclean::{self, Verdict};
+use crate::rules::{pods, settle, target};
+use crate::safety::confirm;
+use crate::view::NodeView;
+
+/// Step logs are on the host. A pod is not put on a node for them while its slots may be needed for the fence.
+pub fn needs_look(node: &Node, via: Via) -> bool {
+    match node.state() {
+        NodeState::Clearing(..) => via != Via::Pod,
+        state => state.run().is_some(),
+    }
+}
+
+/// `has_plan` is false if `plan` is only a default.
+pub fn describe(view: &NodeView, plan: &Plan, has_plan: bool) -> NodeReport {
+    let (node, wanted) = (view.node, &plan.spec.target);
+    // Gates, and whether a plan with no target is done, show only on the host.
+    let goes_by_version =
+        has_plan && wanted.kubelet_version.is_some() && wanted.feature_gates.is_empty();
+    let mut state = match (node.state(), node.run()) {
+        (NodeState::Unreadable { problem, .. }, _) => {
+            format!("its record cannot be read: {problem}")
+        }
+        (NodeState::Free, _) if !goes_by_version => "not held".into(),
+        (NodeState::Free, _) if target::is_reached(view, wanted) => "at the target".into(),
+        (NodeState::Free, _) => "to do".into(),
+        (NodeState::Unsettled(run, _), _) => format!("Unsettled, after plan {}", run.plan),
+        (state, Some(run)) => format!("{}, held by plan {}", state.name(), run.plan),
+        (state, None) => format!("{}, held by drain or repair", state.name()),
+    };
+    if let Some(why) = &node.record.stopped {
+        state = format!("{state}; stopped: {why}");
+    }
+    NodeReport {
+        state: Some(state),
+        waiting_for: waiting_for(view, &plan.spec),
+        steps: steps(view),
+        ..view.report()
+    }
+}
+
+fn steps(view: &NodeView) -> Vec<StepReport> {
+    let (Some(host), Some(run)) = (view.host(), view.node.run()) else {
+        return Vec::new();
+    };
+    let mut entries: Vec<_> = host
+        .journal
+        .entries(run.visit)
+        .filter(|(name, _)| *name != WATCHDOG)
+        .collect();
+    entries.sort_by_key(|(_, entry)| entry.started);
+    entries
+        .into_iter()
+        .map(|(name, entry)| StepReport {
+            name: name.clone(),
+            state: entry.state.to_string(),
+            log: entry.log.clone(),
+        })
+        .collect()
+}
+
+fn waiting_for(view: &NodeView, spec: &Spec) -> Option<String> {
+    let (cluster, node) = (view.cluster, view.node);
+    if let (Some(host), Some(run)) = (view.host(), node.run())
+        && let Some(name) = host.journal.running(run.visit)
+    {
+        return Some(format!("step {name}"));
+    }
+    match node.state() {
+        NodeState::Draining(_) | NodeState::Repairing(_) | NodeState::Clearing(..) => {
+            obstacle_to_drain(view, spec)
+        }
+        NodeState::Upgrading(run, change) | NodeState::Confirming(run, change) => {
+            let Some(host) = view.host() else {
+                return Some("the host cannot be seen".into());
+            };
+            confirm::kubelet_gap(cluster, node, host, run, change).or_else(|| {
+                let unready = confirm::unready_static_pods(cluster, node, host, change);
+                unready
+                    .first()
+                    .map(|pod| format!("static {pod} must be ready"))
+            })
+        }
+        NodeState::Settling(Work::Plan(..)) | NodeState::Unsettled(..) => {
+            let mut unsettled = settle::unsettled(cluster, node, spec).into_iter();
+            unsettled
+                .find(|finding| finding.is_blocker())
+                .map(|finding| finding.message)
+        }
+        _ => None,
+    }
+}
+
+fn obstacle_to_drain(view: &NodeView, spec: &Spec) -> Option<String> {
+    let mut leaving = view.to_evict(&spec.drain).into_iter();
+    if let Some(budget) = leaving.find_map(|(_, pod)| pods::budget_finding(view, pod)) {
+        return Some(budget.message);
+    }
+    let Verdict::Unclean(findings) = unclean::judge(view, None) else {
+        return None;
+    };
+    // That nobody looked at the host is no obstacle.
+    let mut findings = findings.into_iter();
+    findings
+        .find(|finding| view.look_error.is_some() || *finding != view.unreachable())
+        .map(|finding| finding.message)
+}

@@ -1,0 +1,253 @@
+//! A plan's work on a node that it holds: the states `Clearing`, `Upgrading` and `Confirming`.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use super::decision::{Action, Clock, Decision, Wait};
+use super::evict::{self, Steps};
+use super::inputs::{Flow, Inputs};
+use super::steps::{self, Progress};
+use super::{release, rollback};
+use crate::model::finding::Finding;
+use crate::model::host::Host;
+use crate::model::journal::{Closed, Stage};
+use crate::model::phase::Phase;
+use crate::model::rule::Rule;
+use crate::model::state::{Change, DrainPhase, NodeState, Run, RunResult};
+use crate::model::text::{quote, some_of};
+use crate::rules::{target, waivers};
+use crate::safety::{Launch, confirm};
+
+pub(super) fn proceed(inputs: Inputs, run: &Run) -> Flow<Decision> {
+    inputs.with_look()?;
+    let Some(host) = inputs.view.host() else {
+        evict::pass(inputs, Steps::MayRun)?;
+        return Break(await_host(inputs));
+    };
+    match inputs.record().state.change() {
+        None => clear(inputs, host, run),
+        Some(change) => continue_change(inputs, host, run, change),
+    }
+}
+
+/// Up to the first `upgrade` step.
+fn clear(inputs: Inputs, host: &Host, run: &Run) -> Flow<Decision> {
+    let Inputs { view, spec, .. } = inputs;
+    if target::is_reached(view, &spec.target) {
+        // Only its mounts were stale.
+        evict::pass(inputs, Steps::AtRest)?;
+        let actions = inputs.announce_and_tidy(inputs.verify(Phase::Verify)?, false);
+        return Continue(release::hand_over(inputs, run, RunResult::Mended, actions));
+    }
+    if host.journal.has_begun_upgrade(run.visit) {
+        // The journal knows of steps and the record does not, as when the Node was made anew.
+        let upgrading = NodeState::Upgrading(run.clone(), Change::default());
+        return Break(Decision::act(Phase::Upgrade, vec![inputs.enter(upgrading)]));
+    }
+    evict::pass(inputs, Steps::AtRest)?;
+    steps::run_prepare(inputs, host, run.visit)?;
+    // Heartbeats are in whole seconds: only a new version could tell one from this second from the new kubelet's first.
+    let wanted = spec.target.kubelet_version.as_ref();
+    let keeps_version =
+        confirm::target_gap(view.cluster, view.node, None, wanted, &Default::default()).is_none();
+    let has_just_reported = view
+        .node
+        .heartbeat
+        .is_some_and(|beat| beat.as_second() == host.now.as_second());
+    if keeps_version && has_just_reported {
+        let wait = Wait::new(Clock::Evidence, spec.timeouts.unmount, "");
+        return Break(Decision::wait(Phase::Verify, wait.on_host()));
+    }
+    let change = Change {
+        old_kubelet: host.kubelet_id(),
+        old_heartbeat: view.node.heartbeat,
+        static_pods: confirm::static_pods(view.cluster, view.node),
+    };
+    match steps::progress(inputs, host, run.visit, Stage::Upgrade) {
+        Progress::Next(position) => start_step(inputs, host, run, change, position, Phase::Verify),
+        Progress::Busy(decision) | Progress::Failed(decision) => Break(decision),
+        Progress::Done => Break(start_over(inputs, host, run)),
+    }
+}
+
+fn continue_change(inputs: Inputs, host: &Host, run: &Run, change: &Change) -> Flow<Decision> {
+    notice_lost_journal(inputs, host, run, change)?;
+    rollback::follow(inputs, host, run, change)?;
+    if host.journal.closing(run.visit) == Some(Closed::Abandoned) {
+        // A `release` gave the change up, and died before it gave the node back.
+        return Break(start_over(inputs, host, run));
+    }
+    let upgrade = steps::progress(inputs, host, run.visit, Stage::Upgrade);
+    let confirm = steps::progress(inputs, host, run.visit, Stage::Confirm);
+    let next = match (upgrade, confirm) {
+        (Progress::Failed(decision), _) => {
+            return rollback::await_if_due(inputs, host, run, decision);
+        }
+        (Progress::Busy(decision), _) | (_, Progress::Busy(decision)) => {
+            evict::pass(inputs, Steps::MayRun)?;
+            return Break(decision);
+        }
+        (Progress::Next(position), _) => Some(position),
+        (Progress::Done, _) => None,
+    };
+    evict::pass(inputs, Steps::AtRest)?;
+    let Some(position) = next else {
+        return confirm_change(inputs, host, run, change);
+    };
+    // A corrected plan may have brought new ones.
+    steps::run_prepare(inputs, host, run.visit)?;
+    start_step(inputs, host, run, change.clone(), position, Phase::Upgrade)
+}
+
+/// The record is written first, so that no step ever runs on a node that `release` would hand back unseen.
+fn start_step(
+    inputs: Inputs,
+    host: &Host,
+    run: &Run,
+    change: Change,
+    position: usize,
+    phase: Phase,
+) -> Flow<Decision> {
+    let launch = Launch::upgrade(inputs.steps(), position, inputs.verify(phase)?);
+    let mut actions = vec![inputs.enter(NodeState::Upgrading(run.clone(), change))];
+    actions.extend(rollback::arm(inputs, host, run.visit));
+    actions.push(Action::Start {
+        visit: run.visit,
+        launch,
+    });
+    Continue(Decision::act(Phase::Upgrade, actions))
+}
+
+/// Begins a new visit in place of one that is closed.
+fn start_over(inputs: Inputs, host: &Host, run: &Run) -> Decision {
+    let visit = host.journal.open_visit();
+    let clearing = NodeState::Clearing(
+        Run {
+            visit,
+            ..run.clone()
+        },
+        DrainPhase::Verify,
+    );
+    Decision::act(
+        Phase::Verify,
+        vec![Action::OpenVisit { visit }, inputs.enter(clearing)],
+    )
+}
+
+fn confirm_change(inputs: Inputs, host: &Host, run: &Run, change: &Change) -> Flow<Decision> {
+    let Inputs { view, spec, .. } = inputs;
+    let mut findings = Vec::new();
+    let mut gap = confirm::kubelet_gap(view.cluster, view.node, host, run, change);
+    if gap.is_none() {
+        findings = unready_static_pods(inputs, host, change);
+        if !findings.is_empty() {
+            let pods = some_of(
+                findings
+                    .iter()
+                    .filter_map(|finding| finding.object.as_ref()),
+            );
+            gap = Some(format!("static {pods} must be ready"));
+        }
+    }
+    if let Some(gap) = gap {
+        let is_open = host.journal.closing(run.visit).is_none();
+        if inputs.memory.retry && is_open {
+            return Break(steps::retry_whole_change(host, run.visit));
+        }
+        let remedy = format!(
+            "Read the kubelet's log on the node. {}",
+            steps::retry_remedy(inputs)
+        );
+        let finding = Finding::new(Rule::NotConfirmed, format!("the steps have run, but {gap}"));
+        findings.insert(0, finding.about(view.node.object()).remedy(remedy));
+        let actions = if is_open {
+            rollback::arm(inputs, host, run.visit)
+        } else {
+            Vec::new()
+        };
+        let wait = Wait::new(
+            Clock::Confirm,
+            spec.timeouts.confirm + rollback::allowance(inputs),
+            gap,
+        );
+        return Break(
+            Decision::wait(Phase::Confirm, wait.on_host().reporting(findings)).after(actions),
+        );
+    }
+    let proof = inputs.verify(Phase::Confirm)?;
+    steps::run_confirm(inputs, host, run.visit)?;
+    let mut actions = inputs.announce_and_tidy(proof, true);
+    actions.push(Action::CloseVisit {
+        visit: run.visit,
+        how: Closed::Confirmed,
+    });
+    Continue(release::hand_over(
+        inputs,
+        run,
+        RunResult::Upgraded,
+        actions,
+    ))
+}
+
+fn unready_static_pods(inputs: Inputs, host: &Host, change: &Change) -> Vec<Finding> {
+    let node = inputs.view.node;
+    let mut findings = Vec::new();
+    for pod in confirm::unready_static_pods(inputs.view.cluster, node, host, change) {
+        let remedy = format!(
+            "Mend it, and run apply again. If the steps were meant to remove it: accept: [{{rule: control-plane-unhealthy, object: {pod}, reason: ...}}]"
+        );
+        let finding = Finding::new(
+            Rule::ControlPlaneUnhealthy,
+            format!("static {pod} is not ready after the change"),
+        );
+        // No node is named yet, so a waiver for this member as another's neighbour does not cover its own change.
+        findings.push(finding.about(pod).remedy(remedy));
+    }
+    waivers::apply(&inputs.spec.accept, &mut findings);
+    findings.retain(Finding::is_blocker);
+    findings
+}
+
+/// A host that comes back without its journal cannot show which steps have run.
+fn notice_lost_journal(inputs: Inputs, host: &Host, run: &Run, change: &Change) -> Flow {
+    let has_rebooted = change
+        .old_kubelet
+        .as_ref()
+        .is_some_and(|kubelet| kubelet.boot_id != host.boot_id);
+    let steps_ran = has_rebooted || matches!(inputs.record().state, NodeState::Confirming(..));
+    if !steps_ran || host.journal.visit == run.visit || inputs.memory.retry {
+        return Continue(());
+    }
+    let finding = Finding::new(
+        Rule::StepFailed,
+        "a change has started, and its journal in /var/lib/unmoor is gone",
+    )
+    .about(inputs.view.node.object())
+    .remedy(steps::retry_remedy(inputs));
+    Break(Decision::stop(inputs.phase(), vec![finding]))
+}
+
+/// A kubelet restart cuts the `pod` transport, and a reboot cuts them all.
+fn await_host(inputs: Inputs) -> Decision {
+    let Inputs { view, spec, .. } = inputs;
+    let mut findings = vec![view.unreachable()];
+    let mut limit = spec.timeouts.unmount;
+    if inputs.record().state.change().is_some() {
+        let reboots = inputs.steps().upgrade.iter().filter(|step| step.reboots);
+        let reboot = reboots
+            .map(|step| step.timeout.unwrap_or(spec.timeouts.step))
+            .max()
+            .unwrap_or_default();
+        limit = spec.timeouts.confirm.max(reboot) + rollback::allowance(inputs);
+        let remedy = format!(
+            "If the new kubelet does not start, reach the node another way: unmoor apply -f PLAN --via ssh --retry {}",
+            quote(&view.node.name)
+        );
+        let finding = Finding::new(
+            Rule::NotConfirmed,
+            "a change has started, and the host has not come back",
+        );
+        findings.push(finding.about(view.node.object()).remedy(remedy));
+    }
+    let wait = Wait::new(Clock::HostUnseen, limit, "the host to answer");
+    Decision::wait(inputs.phase(), wait.on_host().reporting(findings))
+}

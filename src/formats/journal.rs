@@ -1,0 +1,43 @@
+//! The first layout of the step journal on a node: `ROOT/KEY/VISIT/STAGE-NAME/`, which `step.sh` writes.
+
+use crate::model::journal::Closed;
+use crate::model::state::{Run, WantedGates};
+use crate::model::text::short_digest;
+use crate::model::version::Build;
+
+pub const ROOT: &str = "/var/lib/unmoor";
+
+/// Names the journal of one plan and target. Being a digest, it is safe as a path whatever it was made from.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct JournalKey(String);
+
+impl JournalKey {
+    pub fn new(plan: &str, version: Option<&Build>, gates: &WantedGates) -> Self {
+        let version = version.map(Build::to_string);
+        Self(short_digest(
+            serde_json::json!([plan, version, gates]).to_string(),
+        ))
+    }
+
+    pub fn of(run: &Run) -> Self {
+        Self::new(&run.plan, run.kubelet_version.as_ref(), &run.feature_gates)
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+/// The content of a visit's file `closed`.
+pub fn closing_word(how: Closed) -> &'static str {
+    match how {
+        Closed::Confirmed => "confirmed",
+        Closed::Abandoned => "abandoned",
+    }
+}
+
+pub fn parse_closing_word(word: &str) -> Option<Closed> {
+    [Closed::Confirmed, Closed::Abandoned]
+        .into_iter()
+        .find(|&how| closing_word(how) == word)
+}

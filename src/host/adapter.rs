@@ -1,0 +1,214 @@
+//! Keeps one shell open on each host, and puts the scripts behind the trait.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+
+use async_trait::async_trait;
+use tokio::sync::Mutex;
+
+use super::operator_step::OperatorStep;
+use super::session::Session;
+use super::{collect, mend, steps, transport};
+use crate::cluster::host_pod::HostPodLink;
+use crate::cluster::{self, Api};
+use crate::model::host::{ConfigFile, Host};
+use crate::model::mend::Mend;
+use crate::model::node::Node;
+use crate::model::state::{ProcessId, WantedGates};
+use crate::plan::{HostAccess, Place, Spec, Step, Via};
+use crate::ports::{
+    Environment, HostError, Hosts, JournalError, JournalWrite, LookRequest, Started, Visit,
+};
+use crate::safety::Permit;
+
+/// How often a mount table that changes while it is read is read again at once.
+const READINGS: usize = 3;
+
+pub struct ShellHosts {
+    api: Api,
+    access: HostAccess,
+    /// For `builtin: featureGates`.
+    wanted_gates: WantedGates,
+    /// Whether the command may change nodes.
+    acts: bool,
+    connections: RefCell<HashMap<String, Rc<Mutex<Connection>>>>,
+}
+
+#[derive(Default)]
+struct Connection {
+    pod: Option<HostPodLink>,
+    session: Option<Session>,
+    /// The process whose mount namespace is the kubelet's, if the shell is in another.
+    enter: Option<u32>,
+    /// The kubelet's, at the last look.
+    config: Option<ConfigFile>,
+    /// What one kubelet process has said.
+    gates: Option<(ProcessId, BTreeMap<String, bool>)>,
+}
+
+impl ShellHosts {
+    pub fn new(api: &Api, spec: &Spec, acts: bool) -> Self {
+        Self {
+            api: api.clone(),
+            access: spec.host.clone(),
+            wanted_gates: spec.target.feature_gates.clone(),
+            acts,
+            connections: RefCell::default(),
+        }
+    }
+
+    fn connection(&self, node: &str) -> Rc<Mutex<Connection>> {
+        Rc::clone(
+            self.connections
+                .borrow_mut()
+                .entry(node.to_owned())
+                .or_default(),
+        )
+    }
+
+    async fn session<'a>(
+        &self,
+        connection: &'a mut Connection,
+        node: &Node,
+    ) -> Result<&'a mut Session, HostError> {
+        let session = match connection.session.take().filter(Session::is_usable) {
+            Some(session) => session,
+            None => match transport::argv(&self.access, node)? {
+                Some(argv) => transport::spawn(&argv)?,
+                None if self.access.via == Via::None => {
+                    return Err(HostError("--via none does not reach hosts".into()));
+                }
+                None => {
+                    let pod = connection
+                        .pod
+                        .get_or_insert_with(|| HostPodLink::new(node, &self.access.pod, self.acts));
+                    let shell = pod.open(&self.api, node).await?;
+                    Session::new(shell.stdin, shell.stdout, shell.stderr, shell.connection)
+                }
+            },
+        };
+        Ok(connection.session.insert(session))
+    }
+
+    /// The kubelet itself knows best which gates it runs with; its files are the fallback.
+    async fn ask_for_gates(
+        &self,
+        connection: &mut Connection,
+        node: &Node,
+        request: &LookRequest,
+        host: &mut Host,
+    ) {
+        let (Some(id), Some(kubelet)) = (host.kubelet_id(), &mut host.kubelet) else {
+            return;
+        };
+        connection.gates.take_if(|(asked, _)| *asked != id);
+        if connection.gates.is_none() && (request.ask_for_gates || kubelet.gates.is_none()) {
+            connection.gates = cluster::running_gates(&self.api, &node.name)
+                .await
+                .map(|gates| (id, gates));
+        }
+        if let Some((_, gates)) = &connection.gates {
+            kubelet.gates = Some(gates.clone());
+        }
+    }
+
+    fn script(&self, connection: &Connection, step: &Step) -> Result<Vec<u8>, String> {
+        if let Some(script) = &step.run {
+            return Ok(script.clone().into_bytes());
+        }
+        let config = connection
+            .config
+            .as_ref()
+            .ok_or("the kubelet's config file cannot be found")?;
+        steps::feature_gates_script(config, &self.wanted_gates)
+            .map_err(|problem| format!("{}: {problem}", config.path))
+    }
+}
+
+#[async_trait(?Send)]
+impl Hosts for ShellHosts {
+    async fn look(&self, node: &Node, request: &LookRequest) -> Result<Host, HostError> {
+        let connection = self.connection(&node.name);
+        let connection = &mut *connection.lock().await;
+        let mut reading = 0;
+        let mut host = loop {
+            let was_open = connection.session.as_ref().is_some_and(Session::is_usable);
+            reading += 1;
+            match collect::collect(self.session(connection, node).await?, request).await {
+                Ok((host, _)) if !host.steady && reading < READINGS => {}
+                Ok((host, enter)) => {
+                    connection.enter = enter;
+                    break host;
+                }
+                // A connection that has been idle may simply have lapsed.
+                Err(_) if was_open && reading == 1 => {}
+                Err(error) => return Err(error),
+            }
+        };
+        connection.config = host.config.take();
+        self.ask_for_gates(connection, node, request, &mut host)
+            .await;
+        Ok(host)
+    }
+
+    async fn mend(&self, node: &Node, mends: &[Mend]) -> Result<(), HostError> {
+        let connection = self.connection(&node.name);
+        let connection = &mut *connection.lock().await;
+        let enter = connection.enter;
+        mend::mend(self.session(connection, node).await?, mends, enter).await
+    }
+
+    async fn start(
+        &self,
+        visit: Visit<'_>,
+        permit: Permit,
+        environment: &Environment,
+    ) -> Result<Started, HostError> {
+        let connection = self.connection(&visit.node.name);
+        let connection = &mut *connection.lock().await;
+        let step = permit.step();
+        let script = match self.script(connection, step) {
+            Ok(script) => script,
+            Err(problem) => return Ok(Started::Impossible(problem)),
+        };
+        let on_node = (step.place == Place::Node).then_some((script.as_slice(), environment));
+        let session = self.session(connection, visit.node).await?;
+        if !steps::claim(session, &visit, &permit, on_node).await? {
+            return Ok(Started::AlreadyClaimed);
+        }
+        if step.place == Place::Node {
+            return Ok(Started::OnNode);
+        }
+        let running = OperatorStep::start(step.run.as_deref().unwrap_or_default(), environment);
+        Ok(Started::Here(Box::pin(async {
+            let ended = async { running?.wait().await }.await;
+            ended.unwrap_or_else(|error| (127, format!("cannot run sh: {error}").into_bytes()))
+        })))
+    }
+
+    async fn write_journal(
+        &self,
+        visit: Visit<'_>,
+        write: JournalWrite<'_>,
+    ) -> Result<(), JournalError> {
+        let connection = self.connection(&visit.node.name);
+        let connection = &mut *connection.lock().await;
+        let session = self
+            .session(connection, visit.node)
+            .await
+            .map_err(JournalError::Host)?;
+        steps::write(session, &visit, write).await
+    }
+
+    async fn disconnect(&self, node: &str, keep_pod: bool) {
+        let Some(connection) = self.connections.borrow_mut().remove(node) else {
+            return;
+        };
+        let connection = &mut *connection.lock().await;
+        connection.session = None;
+        if !keep_pod && let Some(pod) = &mut connection.pod {
+            pod.close(&self.api).await;
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! What the runner asks of the API server.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+
+use super::api_error::ApiError;
+use super::cache::Cache;
+use crate::model::finding::Finding;
+use crate::model::node::Node;
+use crate::model::own_pod::OwnPod;
+use crate::model::pod::{Pod, PodRef};
+use crate::model::record::Record;
+use crate::model::report::Failure;
+
+#[async_trait(?Send)]
+pub trait ClusterApi {
+    /// The server's address, for people.
+    fn server(&self) -> String;
+
+    /// Filled once at the start.
+    fn cache(&self) -> &Cache;
+    /// From now on, keeps the cache current.
+    fn watch(&self);
+    /// Fills the cache again, unless watches keep it current.
+    async fn refresh(&self) -> Result<(), Failure>;
+
+    /// A consistent read, past the cache.
+    async fn read_node(&self, name: &str) -> Result<Option<Node>, ApiError>;
+    /// A consistent read, past the cache.
+    async fn read_pods(&self, node: &str) -> Result<Vec<Pod>, ApiError>;
+    async fn missing_permissions(&self, access: Access) -> Result<Vec<Finding>, ApiError>;
+
+    /// Fails if the Node is no longer `node`. False if it changed nothing, and so gives no watch event.
+    async fn patch_node(
+        &self,
+        node: &Node,
+        record: &Record,
+        patch: NodePatch,
+    ) -> Result<bool, ApiError>;
+    /// How admission would refuse or spoil the pod, if it would.
+    async fn dry_run_pod(&self, pod: &OwnPod, node: &Node) -> Result<Option<String>, ApiError>;
+    async fn create_pod(&self, pod: &OwnPod, node: &Node) -> Result<Pod, ApiError>;
+    /// With no grace period. False if the pod is gone or, with `if_unchanged`, is no longer as it was seen.
+    async fn delete_pod(&self, pod: &PodRef, if_unchanged: bool) -> Result<bool, ApiError>;
+    async fn evict(&self, pod: &PodRef, grace_seconds: Option<u32>) -> EvictionAnswer;
+    /// For `kubectl describe node`. Nothing depends on it, so it cannot fail.
+    async fn post_event(&self, node: &str, reason: &str, message: &str, is_warning: bool);
+
+    async fn read_lease(&self) -> Result<Option<Lease>, ApiError>;
+    /// Creates it if it has no version, and otherwise replaces that version.
+    async fn write_lease(&self, lease: &Lease) -> Result<Lease, ApiError>;
+    async fn delete_lease(&self, lease: &Lease) -> Result<(), ApiError>;
+}
+
+/// The permissions of a kind of command. Each includes the one before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    Read,
+    Drain,
+    Apply,
+}
+
+/// What a patch does besides storing the record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodePatch {
+    RecordOnly,
+    /// Also adds the fence's label, and the record's autoscaler guards.
+    Cordon,
+    Uncordon,
+    /// Removes that label, and the guards of the record that the Node had.
+    Unmark,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum EvictionAnswer {
+    Accepted,
+    Gone,
+    ByBudget(String),
+    /// Throttling, a webhook that asks for time, a namespace on its way out, or a passing failure.
+    Later(String, Duration),
+    Never(String),
+}
+
+/// `kube-system/unmoor`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Lease {
+    pub uid: Option<String>,
+    pub version: Option<String>,
+    /// Its `holderIdentity`.
+    pub owner: Option<String>,
+    pub seconds: Option<i32>,
+    /// Both on the owner's clock.
+    pub acquired: Option<Timestamp>,
+    pub renewed: Option<Timestamp>,
+}

@@ -1,0 +1,94 @@
+//! What the runner asks of the nodes' hosts, and of the machine that it runs on.
+
+use async_trait::async_trait;
+use futures::future::LocalBoxFuture;
+
+use crate::formats::journal::JournalKey;
+use crate::model::host::{Host, HostPath};
+use crate::model::journal::Closed;
+use crate::model::mend::Mend;
+use crate::model::node::Node;
+use crate::plan::{Rollback, Step};
+use crate::safety::Permit;
+
+/// Each call connects if it has to.
+#[async_trait(?Send)]
+pub trait Hosts {
+    async fn look(&self, node: &Node, request: &LookRequest) -> Result<Host, HostError>;
+    /// Stops at the first that fails.
+    async fn mend(&self, node: &Node, mends: &[Mend]) -> Result<(), HostError>;
+    /// Claims the step in the journal, and starts it where it says. With a proof, the node runs its guard first.
+    async fn start(
+        &self,
+        visit: Visit<'_>,
+        permit: Permit,
+        environment: &Environment,
+    ) -> Result<Started, HostError>;
+    async fn write_journal(
+        &self,
+        visit: Visit<'_>,
+        write: JournalWrite<'_>,
+    ) -> Result<(), JournalError>;
+    async fn disconnect(&self, node: &str, keep_pod: bool);
+}
+
+/// Why a host gave no usable answer.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct HostError(pub String);
+
+#[derive(Debug)]
+pub enum JournalError {
+    Host(HostError),
+    /// The host answered, and said this.
+    Unwritable(String),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct LookRequest {
+    pub journal: Option<JournalKey>,
+    pub kubelet_root: Option<HostPath>,
+    /// Read this file in place of the kubelet's `--config`.
+    pub config_file: Option<HostPath>,
+    /// Ask the running kubelet for its gates, even if its files show them.
+    pub ask_for_gates: bool,
+}
+
+/// One visit's directory in one node's journal.
+pub struct Visit<'a> {
+    pub node: &'a Node,
+    pub key: JournalKey,
+    pub number: u32,
+}
+
+/// Variables that a step sees.
+pub type Environment = Vec<(&'static str, String)>;
+
+pub enum Started {
+    OnNode,
+    /// On the operator's side. It gives the exit status and the end of the output; dropping it does not end the step.
+    Here(LocalBoxFuture<'static, (i32, Vec<u8>)>),
+    /// The journal has it already, or the visit is closed.
+    AlreadyClaimed,
+    /// Why a built-in step cannot be made for this host. Nothing was claimed.
+    Impossible(String),
+}
+
+pub enum JournalWrite<'a> {
+    Open,
+    /// Leaves a process on the node that runs `steps`, behind the guard, if the kubelet stays unhealthy.
+    Watchdog {
+        steps: &'a [Step],
+        settings: &'a Rollback,
+        environment: &'a Environment,
+        uncounted: &'a [String],
+    },
+    /// The end of a step that ran on the operator's side.
+    Finish {
+        entry: &'a str,
+        status: i32,
+        log: &'a [u8],
+    },
+    Retire(&'a [String]),
+    Close(Closed),
+}

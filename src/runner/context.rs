@@ -1,0 +1,52 @@
+//! What one command has to work with.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+use jiff::Timestamp;
+
+use super::lock::{Lock, LockState, WallClock};
+use super::signals::Signals;
+use crate::model::event::Happening;
+use crate::plan::Plan;
+use crate::ports::{Cache, ClusterApi, Hosts};
+
+/// Is told what happens, and on which node.
+type Listener = Box<dyn Fn(Option<&str>, Happening)>;
+
+pub struct Context {
+    pub api: Rc<dyn ClusterApi>,
+    pub hosts: Rc<dyn Hosts>,
+    /// A command that takes no plan has a default one, with its flags applied.
+    pub plan: Plan,
+    pub signals: Signals,
+    pub clock: WallClock,
+    pub listener: Listener,
+    /// Only `apply` takes it.
+    pub lock: OnceCell<Lock>,
+}
+
+impl Context {
+    pub fn cache(&self) -> &Cache {
+        self.api.cache()
+    }
+
+    pub fn now(&self) -> Timestamp {
+        (self.clock)()
+    }
+
+    pub fn lock_state(&self) -> LockState {
+        self.lock.get().map_or(LockState::Valid, Lock::state)
+    }
+
+    pub fn emit(&self, node: Option<&str>, happening: Happening) {
+        (self.listener)(node, happening);
+    }
+
+    pub fn note_lease_wait(&self, owner: &str) {
+        self.emit(
+            None,
+            Happening::Waiting(format!("the Lease of {owner} to lapse")),
+        );
+    }
+}

@@ -1,0 +1,524 @@
+//! Carries out the engine's actions on one node, and keeps what the engine may remember of them.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::action_error::ActionError;
+use super::context::Context;
+use super::host_link::HostLink;
+use super::local_step::LocalStepTask;
+use super::lock::LockState;
+use super::preflight;
+use crate::engine::{Action, Eviction, LocalStep, Memory, Refusal};
+use crate::model::event::Happening;
+use crate::model::finding::Finding;
+use crate::model::journal::WATCHDOG;
+use crate::model::mend::Mend;
+use crate::model::node::Node;
+use crate::model::own_pod::OwnPod;
+use crate::model::pod::{Pod, PodRef, Role};
+use crate::model::record::Record;
+use crate::model::report::Failure;
+use crate::model::rule::{Rule, Severity};
+use crate::ports::{
+    Environment, EvictionAnswer, HostError, JournalError, JournalWrite, NodePatch, Started,
+};
+use crate::rules::{inspect, unclean};
+use crate::safety::{Clean, Launch, Moment};
+use crate::view::NodeView;
+
+const EVICTIONS_AT_ONCE: usize = 16;
+/// A budget that seems open and still refuses is asked again after this long.
+const BUDGET_PATIENCE: Duration = Duration::from_secs(30);
+
+pub(super) struct Executor<'a> {
+    context: &'a Context,
+    /// The Node that the last decision was made on.
+    pub node: Node,
+    pub link: HostLink,
+    pub memory: Memory,
+    /// What to report besides how the turn ended.
+    pub notes: Vec<Finding>,
+    /// Events are sent beside the work, and waited for when the turn ends.
+    pub events: JoinSet<()>,
+    pub local_step: Option<LocalStepTask>,
+    /// Rechecks in a row at which the watches were behind.
+    mismatches: u32,
+    fences_created: u32,
+}
+
+impl<'a> Executor<'a> {
+    pub fn new(context: &'a Context, node: Node, link: HostLink) -> Self {
+        Self {
+            context,
+            node,
+            link,
+            memory: Memory::default(),
+            notes: Vec::new(),
+            events: JoinSet::new(),
+            local_step: None,
+            mismatches: 0,
+            fences_created: 0,
+        }
+    }
+
+    /// Runs `judge` on the node as it is now. None if the Node is gone, or is another object of that name.
+    pub fn with_view<T>(&mut self, judge: impl FnOnce(&NodeView, &mut Memory) -> T) -> Option<T> {
+        self.memory.looked = self.link.looked();
+        self.memory.look_took = self.link.look_took;
+        self.context.cache().read(|cluster| {
+            let node = cluster
+                .nodes
+                .get(&self.node.name)
+                .filter(|node| node.uid == self.node.uid)?;
+            if node.resource_version != self.node.resource_version {
+                self.node = node.clone();
+            }
+            let view = NodeView::new(cluster, node, &self.link.last_look, self.context.now());
+            Some(judge(&view, &mut self.memory))
+        })
+    }
+
+    pub async fn act(&mut self, action: Action) -> Result<(), ActionError> {
+        if self.context.lock_state() != LockState::Valid {
+            return Err(ActionError::Outdated);
+        }
+        match action {
+            Action::Look => self.look().await?,
+            Action::Recheck => self.recheck().await?,
+            Action::Cordon(record) => {
+                self.patch(&record, NodePatch::Cordon).await?;
+                self.did(if record.own_cordon {
+                    "cordoned"
+                } else {
+                    "held; it was cordoned already"
+                });
+                self.post_event(
+                    "UnmoorHeld",
+                    "unmoor holds the node and is draining it".into(),
+                    false,
+                );
+            }
+            Action::Write(record) => self.patch(&record, NodePatch::RecordOnly).await?,
+            Action::Uncordon(record) => {
+                self.patch(&record, NodePatch::Uncordon).await?;
+                self.did("uncordoned");
+            }
+            Action::Unmark(record) => {
+                // The record goes last, so that a crash leaves nothing that no record leads to.
+                self.close_link().await;
+                self.patch(&record, NodePatch::Unmark).await?;
+                self.post_event(
+                    "UnmoorReleased",
+                    "unmoor has released the node".into(),
+                    false,
+                );
+            }
+            Action::Create(own) => self.create(&own).await?,
+            Action::Remove(pod) => self.delete(&pod, "removed").await?,
+            Action::Wake(pod) => {
+                if self.context.api.delete_pod(&pod, true).await? {
+                    self.did(format!("woke {}, which the fence had kept out", pod.object));
+                }
+            }
+            Action::ForceDelete(pod) => {
+                self.delete(&pod, "force-deleted").await?;
+                let note = Finding::new(Rule::Mended, format!("force-deleted {}", pod.object));
+                self.notes.push(note.about(pod.object));
+            }
+            Action::Evict(queues) => self.evict(queues).await?,
+            Action::Mend(mends) => self.mend(&mends).await?,
+            Action::Tidy(mends) => self.tidy(&mends).await,
+            Action::OpenVisit { visit } => self.write_journal(visit, JournalWrite::Open).await?,
+            Action::Start { visit, launch } => self.start(visit, launch).await?,
+            Action::Arm { visit, uncounted } => {
+                let (spec, environment) = (&self.context.plan.spec, &self.environment("rollback"));
+                let steps = &spec.steps_for(&self.node).rollback;
+                let watchdog = JournalWrite::Watchdog {
+                    steps,
+                    settings: &spec.rollback,
+                    environment,
+                    uncounted: &uncounted,
+                };
+                self.write_journal(visit, watchdog).await?;
+            }
+            Action::Retire { visit, entries } => {
+                self.write_journal(visit, JournalWrite::Retire(&entries))
+                    .await?;
+                if entries != [WATCHDOG] {
+                    self.memory.retry = false;
+                    self.did(format!("set aside {} to run again", entries.join(", ")));
+                }
+            }
+            Action::CloseVisit { visit, how } => {
+                self.write_journal(visit, JournalWrite::Close(how)).await?
+            }
+            Action::Announce(proof) => self.report_proof(&proof),
+        }
+        Ok(())
+    }
+
+    pub async fn look(&mut self) -> Result<(), Failure> {
+        self.context
+            .signals
+            .unless_stopped(self.link.look(self.context))
+            .await
+    }
+
+    pub async fn close_link(&mut self) {
+        self.link.close_shared(self.context).await;
+        self.link.remove_left_pod(self.context).await;
+    }
+
+    pub fn post_event(&mut self, reason: &'static str, message: String, is_warning: bool) {
+        let (api, node) = (Rc::clone(&self.context.api), self.node.name.clone());
+        self.events
+            .spawn_local(async move { api.post_event(&node, reason, &message, is_warning).await });
+    }
+
+    /// Once the step on this machine has ended, writes that to the node's journal. The step may have rebooted the host,
+    /// so a failure is left to the next call.
+    pub async fn record_local_step(&mut self) {
+        let Some(task) = &mut self.local_step else {
+            return;
+        };
+        let Some((status, log)) = task.result().await else {
+            return;
+        };
+        let (visit, entry) = (task.visit, &task.entry.clone());
+        if self
+            .write_journal(
+                visit,
+                JournalWrite::Finish {
+                    entry,
+                    status,
+                    log: &log,
+                },
+            )
+            .await
+            .is_ok()
+        {
+            self.local_step = None;
+            self.memory.local_step = None;
+        }
+    }
+
+    fn did(&self, what: impl Into<String>) {
+        self.context
+            .emit(Some(&self.node.name), Happening::Did(what.into()));
+    }
+
+    fn report_proof(&mut self, proof: &Clean) {
+        self.context.emit(
+            Some(&self.node.name),
+            Happening::Proved(proof.evidence().clone()),
+        );
+        let warnings = self.context.cache().read(|cluster| {
+            unclean::warnings(&NodeView::new(
+                cluster,
+                &self.node,
+                &self.link.last_look,
+                self.context.now(),
+            ))
+        });
+        self.notes.extend(warnings);
+    }
+
+    /// Makes a [`Moment`]: a look, and then consistent reads that agree with the cache. A watch can lag without a sign.
+    async fn recheck(&mut self) -> Result<(), ActionError> {
+        let (api, cache) = (&self.context.api, self.context.cache());
+        if !self.link.has_just_looked(self.context.now()) {
+            self.look().await?;
+        }
+        let (name, api_read) = (&self.node.name, self.context.now());
+        let (node, pods) = tokio::try_join!(api.read_node(name), api.read_pods(name))?;
+        let agrees = cache.read(|cluster| {
+            cluster.nodes.get(name) == node.as_ref()
+                && versions(cluster.pods_on(name)) == versions(pods.iter())
+        });
+        if agrees && cache.trouble().is_none() {
+            self.memory.moment = self.link.looked().map(|look_ended| Moment {
+                look_ended,
+                api_read,
+            });
+            self.mismatches = 0;
+            return Ok(());
+        }
+        self.mismatches += 1;
+        if self.mismatches.is_multiple_of(10) {
+            cache.distrust();
+        }
+        sleep(Duration::from_millis(50)).await;
+        Ok(())
+    }
+
+    /// `self.node` is the Node that the decision was made on, so the write fails if it has changed since.
+    async fn patch(&mut self, record: &Record, patch: NodePatch) -> Result<(), ActionError> {
+        let (cache, node) = (self.context.cache(), &self.node);
+        let written = self.context.api.patch_node(node, record, patch).await;
+        let has_moved_on = match &written {
+            Ok(has_changed) => *has_changed,
+            Err(error) => error.is_outdated(),
+        };
+        if has_moved_on {
+            cache
+                .catch_up(|cluster| {
+                    cluster
+                        .nodes
+                        .get(&node.name)
+                        .is_none_or(|now| now.resource_version != node.resource_version)
+                })
+                .await;
+        }
+        written?;
+        self.node = cache
+            .node(&node.name)
+            .filter(|now| now.uid == node.uid)
+            .ok_or(ActionError::Outdated)?;
+        Ok(())
+    }
+
+    async fn create(&mut self, own: &OwnPod) -> Result<(), ActionError> {
+        let context = self.context;
+        if own.role == Role::Fence {
+            // One that the kubelet keeps rejecting must not become a flood.
+            self.fences_created += 1;
+            sleep(Duration::from_millis(100) * self.fences_created.saturating_sub(4).min(30)).await;
+        }
+        if own.role != Role::Anchor
+            && let Some(why) = context.api.dry_run_pod(own, &self.node).await?
+        {
+            return Err(ActionError::Stop(vec![preflight::fence_refused(
+                context, &why,
+            )]));
+        }
+        let pod = context.api.create_pod(own, &self.node).await?;
+        context
+            .cache()
+            .catch_up(|cluster| cluster.pods.get(&pod.node, &pod.uid).is_some())
+            .await;
+        let volumes = own.covers.join(", pv/");
+        self.did(match own.role {
+            Role::Anchor => format!("anchored pv/{volumes} with {}", pod.object()),
+            Role::Interlock => {
+                format!("keeping replacements off every node until pv/{volumes} is let go")
+            }
+            _ => format!("fenced with {}", pod.object()),
+        });
+        Ok(())
+    }
+
+    async fn delete(&mut self, pod: &PodRef, verb: &str) -> Result<(), ActionError> {
+        if self.context.api.delete_pod(pod, false).await? {
+            self.did(format!("{verb} {}", pod.object));
+        }
+        let cache = self.context.cache();
+        cache
+            .catch_up(|cluster| cluster.pods.get(&self.node.name, &pod.uid).is_none())
+            .await;
+        Ok(())
+    }
+
+    async fn evict(&mut self, queues: Vec<Vec<Eviction>>) -> Result<(), ActionError> {
+        let queues = stream::iter(queues).map(|queue| self.evict_in_turn(queue));
+        let answers: Vec<Vec<_>> = queues.buffer_unordered(EVICTIONS_AT_ONCE).collect().await;
+        let (mut going, mut refused) = (Vec::new(), Vec::new());
+        for (Eviction { pod, circumstances }, answer) in answers.into_iter().flatten() {
+            let (by_budget_in, patience, message) = match answer {
+                EvictionAnswer::ByBudget(message) => {
+                    (Some(circumstances), BUDGET_PATIENCE, message)
+                }
+                EvictionAnswer::Later(message, after) => (None, after, message),
+                EvictionAnswer::Accepted | EvictionAnswer::Gone => {
+                    going.push(pod.uid);
+                    continue;
+                }
+                EvictionAnswer::Never(message) => {
+                    let finding = Finding::new(
+                        Rule::EvictionRefused,
+                        format!("{} cannot be evicted: {message}", pod.object),
+                    );
+                    refused.push(
+                        finding
+                            .about(pod.object)
+                            .remedy("Remove the cause, and run the command again."),
+                    );
+                    continue;
+                }
+            };
+            let retry_at = self.context.now() + patience;
+            self.memory.refusals.insert(
+                pod.uid,
+                Refusal {
+                    by_budget_in,
+                    retry_at,
+                    message,
+                },
+            );
+        }
+        let (cache, name) = (self.context.cache(), &self.node.name);
+        cache
+            .catch_up(|cluster| {
+                going.iter().all(|uid| {
+                    cluster
+                        .pods
+                        .get(name, uid)
+                        .is_none_or(|pod| pod.is_terminating())
+                })
+            })
+            .await;
+        if refused.is_empty() {
+            Ok(())
+        } else {
+            Err(ActionError::Stop(refused))
+        }
+    }
+
+    async fn evict_in_turn(&self, queue: Vec<Eviction>) -> Vec<(Eviction, EvictionAnswer)> {
+        let context = self.context;
+        let mut answers = Vec::new();
+        for eviction in queue {
+            if context.lock_state() != LockState::Valid || context.signals.check().is_err() {
+                break;
+            }
+            let answer = context
+                .api
+                .evict(&eviction.pod, context.plan.spec.drain.grace_period_seconds)
+                .await;
+            if answer == EvictionAnswer::Accepted {
+                self.did(format!("evicted {}", eviction.pod.object));
+            }
+            answers.push((eviction, answer));
+        }
+        answers
+    }
+
+    async fn mend(&mut self, mends: &[Mend]) -> Result<(), HostError> {
+        self.link.is_outdated = true;
+        self.context.hosts.mend(&self.node, mends).await?;
+        for mend in mends {
+            self.did(format!("mended: {}", mend.describe()));
+            self.notes
+                .push(Finding::new(Rule::Mended, mend.describe()).at(mend.path()));
+        }
+        Ok(())
+    }
+
+    async fn tidy(&mut self, mends: &[Mend]) {
+        for mend in mends {
+            if let Err(error) = self.mend(std::slice::from_ref(mend)).await {
+                let finding = Finding::new(
+                    Rule::OrphanedMount,
+                    format!("a leftover directory stays: {error}"),
+                );
+                self.notes
+                    .push(finding.graded(Severity::Note).at(mend.path()));
+            }
+        }
+    }
+
+    async fn write_journal(
+        &mut self,
+        visit: u32,
+        write: JournalWrite<'_>,
+    ) -> Result<(), ActionError> {
+        let visit = self.link.visit(&self.context.plan, &self.node, visit);
+        self.context
+            .hosts
+            .write_journal(visit, write)
+            .await
+            .map_err(|error| match error {
+                JournalError::Host(error) => error.into(),
+                JournalError::Unwritable(fault) => {
+                    ActionError::Stop(vec![inspect::journal_unwritable(&self.node, &fault)])
+                }
+            })
+    }
+
+    async fn start(&mut self, number: u32, launch: Launch) -> Result<(), ActionError> {
+        let context = self.context;
+        let permit = launch
+            .permit(&self.node, self.link.look_ended, context.now())
+            .ok_or(ActionError::Outdated)?;
+        let (entry, environment) = (permit.entry(), self.environment(&permit.step().name));
+        let limit = permit
+            .step()
+            .timeout
+            .unwrap_or(context.plan.spec.timeouts.step);
+        if let Some(proof) = permit.proof() {
+            self.report_proof(proof);
+        }
+        let is_upgrade = permit.proof().is_some();
+        // The step may cut the connection before its start is confirmed; the journal then tells.
+        self.memory.retry = false;
+        let visit = self.link.visit(&context.plan, &self.node, number);
+        match context.hosts.start(visit, permit, &environment).await? {
+            Started::OnNode => {}
+            Started::Here(running) => {
+                self.local_step = Some(LocalStepTask::spawn(number, entry.clone(), running));
+                self.memory.local_step = Some(LocalStep {
+                    entry: entry.clone(),
+                    limit,
+                });
+            }
+            Started::AlreadyClaimed => {
+                return Err(ActionError::Passing(format!(
+                    "step {entry} has been claimed already"
+                )));
+            }
+            Started::Impossible(problem) => {
+                let finding = Finding::new(Rule::StepFailed, format!("step {entry} cannot start: {problem}"))
+                    .remedy("Name the kubelet's config file in the step's configFile, or set the gates with a run step.");
+                return Err(ActionError::Stop(vec![finding]));
+            }
+        }
+        self.did(format!("started step {entry}"));
+        if is_upgrade {
+            self.post_event(
+                "UnmoorStep",
+                format!("the node is clean, and step {entry} has started"),
+                false,
+            );
+        }
+        Ok(())
+    }
+
+    fn environment(&self, step: &str) -> Environment {
+        let plan = &self.context.plan;
+        let target = &plan.spec.target;
+        let recorded = self
+            .node
+            .run()
+            .and_then(|run| run.previous_version.as_ref());
+        let previous = recorded
+            .or(self.node.kubelet.as_ref())
+            .map(ToString::to_string)
+            .unwrap_or_default();
+        let version = target
+            .kubelet_version
+            .as_ref()
+            .map_or(previous.clone(), ToString::to_string);
+        let gates = target
+            .feature_gates
+            .iter()
+            .filter_map(|(name, value)| Some(format!("{name}={}", (*value)?)));
+        vec![
+            ("UNMOOR_NODE", self.node.name.clone()),
+            ("UNMOOR_PLAN", plan.metadata.name.clone()),
+            ("UNMOOR_STEP", step.to_owned()),
+            ("UNMOOR_KUBELET_VERSION", version),
+            ("UNMOOR_PREVIOUS_VERSION", previous),
+            ("UNMOOR_FEATURE_GATES", gates.collect::<Vec<_>>().join(",")),
+        ]
+    }
+}
+
+fn versions<'a>(pods: impl Iterator<Item = &'a Pod>) -> BTreeSet<(&'a str, &'a str)> {
+    pods.map(|pod| (pod.uid.as_str(), pod.resource_version.as_str()))
+        .collect()
+}

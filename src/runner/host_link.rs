@@ -1,0 +1,146 @@
+//! One node's host, and the last look at it.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::context::Context;
+use super::lock::LockState;
+use crate::engine::on_stop;
+use crate::formats::journal::JournalKey;
+use crate::model::host::{HostPath, Look};
+use crate::model::node::Node;
+use crate::model::own_pod::OwnPod;
+use crate::model::pod::PodRef;
+use crate::plan::{Plan, Via};
+use crate::ports::{HostError, LookRequest, Visit};
+
+/// A look that is no older than this is as good as a new one.
+const JUST_NOW: Duration = Duration::from_millis(40);
+
+#[derive(Default)]
+pub struct HostLink {
+    pub node: String,
+    pub last_look: Look,
+    pub look_ended: Option<Timestamp>,
+    /// We have changed the host since the last look.
+    pub is_outdated: bool,
+    /// How long the last look that succeeded took.
+    pub look_took: Duration,
+    /// Whether the host has given evidence at any time.
+    pub inspected: bool,
+    /// Of the last look that was not given up.
+    has_failed: bool,
+}
+
+impl HostLink {
+    pub fn new(node: &str) -> Self {
+        Self {
+            node: node.to_owned(),
+            ..Self::default()
+        }
+    }
+
+    pub async fn look(&mut self, context: &Context) {
+        // The old look goes first: it must not outlive one that is given up, and may be large.
+        self.last_look = Look::Skipped;
+        self.look_ended = None;
+        let began = Instant::now();
+        let seen = match context.cache().node(&self.node) {
+            Some(node) => {
+                context
+                    .hosts
+                    .look(&node, &request(&context.plan, &node))
+                    .await
+            }
+            None => Err(HostError("the node is gone".into())),
+        };
+        self.has_failed = seen.is_err();
+        self.last_look = match seen {
+            Ok(host) => {
+                self.inspected = true;
+                self.look_took = began.elapsed();
+                Look::Seen(Box::new(host))
+            }
+            Err(error) => Look::Failed(error.0),
+        };
+        self.look_ended = Some(context.now());
+        self.is_outdated = false;
+    }
+
+    /// When the last look ended, unless we have changed the host since.
+    pub fn looked(&self) -> Option<Timestamp> {
+        if self.is_outdated {
+            None
+        } else {
+            self.look_ended
+        }
+    }
+
+    pub fn has_just_looked(&self, now: Timestamp) -> bool {
+        self.looked()
+            .is_some_and(|looked| now.duration_since(looked).unsigned_abs() <= JUST_NOW)
+    }
+
+    /// For a write to the journal, which outdates the last look.
+    pub fn visit<'a>(&mut self, plan: &Plan, node: &'a Node, number: u32) -> Visit<'a> {
+        self.is_outdated = true;
+        Visit {
+            node,
+            key: journal_key(plan, node),
+            number,
+        }
+    }
+
+    /// For a command that only looks, whose host pod is its own.
+    pub async fn close(&self, context: &Context) {
+        context.hosts.disconnect(&self.node, false).await;
+    }
+
+    /// For a command that acts, whose host pod a later run may need.
+    pub async fn close_shared(&self, context: &Context) {
+        let node = context.cache().node(&self.node);
+        let keep_pod = context.lock_state() == LockState::Lost
+            || node.is_some_and(|node| on_stop::must_keep_host_pod(&node, self.has_failed));
+        context.hosts.disconnect(&self.node, keep_pod).await;
+    }
+
+    /// Removes the host pod of a run that was killed, unless this link has taken it over. If this fails, the pod's
+    /// deadline still ends it.
+    pub async fn remove_left_pod(&self, context: &Context) {
+        if context.plan.spec.host.via == Via::Pod && self.inspected {
+            return;
+        }
+        let left = context.cache().read(|cluster| {
+            let name = OwnPod::shared_host(cluster.nodes.get(&self.node)?).name;
+            cluster
+                .pods_on(&self.node)
+                .find(|pod| pod.name == name)
+                .map(PodRef::from)
+        });
+        if let Some(pod) = left {
+            let _ = context.api.delete_pod(&pod, false).await;
+        }
+    }
+}
+
+/// The journal of the run that holds the node, or else the plan's.
+fn journal_key(plan: &Plan, node: &Node) -> JournalKey {
+    node.run()
+        .map_or_else(|| plan.journal_key(), JournalKey::of)
+}
+
+fn request(plan: &Plan, node: &Node) -> LookRequest {
+    let spec = &plan.spec;
+    let mut upgrade_steps = spec.steps_for(node).upgrade.iter();
+    LookRequest {
+        journal: Some(journal_key(plan, node)),
+        kubelet_root: spec.host.kubelet_root.as_deref().map(HostPath::from),
+        config_file: upgrade_steps
+            .find_map(|step| step.config_file.as_deref())
+            .map(HostPath::from),
+        ask_for_gates: !spec.target.feature_gates.is_empty()
+            || node.run().is_some_and(|run| !run.feature_gates.is_empty()),
+    }
+}

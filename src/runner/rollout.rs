@@ -1,0 +1,253 @@
+//! Gives each node of a plan its turn, when the engine and the gates allow it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::future::LocalBoxFuture;
+use futures::stream::{FuturesUnordered, StreamExt};
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep};
+
+use super::context::Context;
+use super::host_link::HostLink;
+use super::lock::{self, LockState};
+use super::turn::{Ending, Turn};
+use super::webhook::notify;
+use super::{gates, survey};
+use crate::engine::Goal;
+use crate::engine::rollout::{self, Limits, Next, Progress};
+use crate::model::event::Happening;
+use crate::model::finding::Finding;
+use crate::model::report::Failure;
+use crate::model::rule::{Rule, Severity};
+use crate::model::text::count;
+
+const GATE_INTERVAL: Duration = Duration::from_secs(5);
+
+/// The work of one run.
+pub struct Agenda<'a> {
+    /// In the order of their turns.
+    pub pending: Vec<HostLink>,
+    /// Those of them that start at once.
+    pub resumed: Vec<String>,
+    /// When earlier runs changed workers.
+    pub changed: Vec<Timestamp>,
+    pub retry: &'a [String],
+    pub limits: &'a Limits,
+}
+
+#[derive(Default)]
+pub struct Results {
+    pub endings: Vec<Ending>,
+    /// Why no further node was started, and nodes that vanished.
+    pub findings: Vec<Finding>,
+    pub halt: Option<Failure>,
+}
+
+/// What was found out about the next node.
+enum Clearance {
+    Go(String),
+    Later,
+    Never(Finding),
+}
+
+struct Rollout<'a> {
+    context: &'a Context,
+    limits: &'a Limits,
+    retry: &'a [String],
+    links: BTreeMap<String, HostLink>,
+    pending: Vec<String>,
+    active: Vec<String>,
+    started: usize,
+    changed: Vec<Timestamp>,
+    stalled_since: Option<Instant>,
+    results: Results,
+}
+
+pub async fn run<'a>(context: &'a Context, mut agenda: Agenda<'a>) -> Results {
+    notify(
+        context,
+        "started",
+        None,
+        &format!("{} to do", count(agenda.pending.len(), "node")),
+    )
+    .await;
+    agenda.changed.sort();
+    let mut rollout = Rollout {
+        context,
+        limits: agenda.limits,
+        retry: agenda.retry,
+        pending: agenda
+            .pending
+            .iter()
+            .map(|link| link.node.clone())
+            .collect(),
+        links: agenda
+            .pending
+            .into_iter()
+            .map(|link| (link.node.clone(), link))
+            .collect(),
+        active: Vec::new(),
+        started: 0,
+        changed: agenda.changed,
+        stalled_since: None,
+        results: Results::default(),
+    };
+    let mut turns: FuturesUnordered<_> = agenda
+        .resumed
+        .iter()
+        .filter_map(|name| rollout.start(name))
+        .collect();
+    let mut may_start = true;
+    loop {
+        may_start &= !rollout.pending.is_empty();
+        if !may_start && turns.is_empty() {
+            break;
+        }
+        // A turn that ends gives up the question, so a gate's answer is never older than the last node's end.
+        tokio::select! {
+            biased;
+            Some(ending) = turns.next() => {
+                may_start &= ending.outcome.is_some();
+                rollout.finish(ending);
+            }
+            clearance = rollout.clearance(), if may_start => match clearance {
+                Ok(Clearance::Go(name)) => turns.extend(rollout.start(&name)),
+                Ok(Clearance::Later) => {}
+                Ok(Clearance::Never(finding)) => {
+                    rollout.results.findings.push(finding);
+                    may_start = false;
+                }
+                Err(failure) => {
+                    rollout.results.halt = Some(failure);
+                    may_start = false;
+                }
+            },
+        }
+    }
+    let unused: Vec<HostLink> = rollout.links.into_values().collect();
+    survey::close_shared(context, &unused).await;
+    rollout.results
+}
+
+impl<'a> Rollout<'a> {
+    fn start(&mut self, name: &str) -> Option<LocalBoxFuture<'a, Ending>> {
+        self.pending.retain(|pending| pending != name);
+        let context = self.context;
+        let Some(node) = context.cache().node(name) else {
+            let finding = Finding::new(Rule::NodeGone, "the node was deleted before its turn")
+                .graded(Severity::Warning);
+            self.results
+                .findings
+                .push(finding.on(name).remedy("Nothing, if it was scaled away."));
+            return None;
+        };
+        let link = self.links.remove(name)?;
+        self.active.push(name.to_owned());
+        self.started += 1;
+        self.stalled_since = None;
+        let turn = Turn::new(context, Goal::Apply, node, link)
+            .with_retry(self.retry.iter().any(|retry| retry == name));
+        Some(Box::pin(async move {
+            let ending = turn.run().await;
+            let event = if ending.outcome.is_some() {
+                "node-done"
+            } else {
+                "node-failed"
+            };
+            let blocker = ending.findings.iter().find(|finding| finding.is_blocker());
+            let why = blocker
+                .map(|finding| &finding.message)
+                .or(ending.report.state.as_ref());
+            notify(
+                context,
+                event,
+                Some(&ending.report.name),
+                why.map_or("", String::as_str),
+            )
+            .await;
+            ending
+        }))
+    }
+
+    fn finish(&mut self, ending: Ending) {
+        self.active.retain(|name| *name != ending.report.name);
+        if let (Some(node), Some(outcome)) = (
+            self.context.cache().node(&ending.report.name),
+            ending.outcome,
+        ) && rollout::is_changed_worker(&node, outcome)
+        {
+            self.changed.push(self.context.now());
+        }
+        self.results.endings.push(ending);
+    }
+
+    fn progress(&self) -> Progress<'_> {
+        Progress {
+            pending: &self.pending,
+            active: &self.active,
+            started: self.started,
+            changed: &self.changed,
+        }
+    }
+
+    async fn clearance(&mut self) -> Result<Clearance, Failure> {
+        let (context, spec) = (self.context, &self.context.plan.spec);
+        context.signals.check()?;
+        if context.lock_state() == LockState::Lost {
+            return Err(lock::loss());
+        }
+        let next = context.cache().read(|cluster| {
+            rollout::next(spec, cluster, self.limits, &self.progress(), context.now())
+        });
+        let (obstacle, pause) = match next {
+            Next::Stop(finding) => return Ok(Clearance::Never(finding)),
+            Next::Wait(reason) => {
+                self.stalled_since = None;
+                if self.active.is_empty() {
+                    context.emit(None, Happening::Waiting(reason));
+                }
+                context
+                    .signals
+                    .unless_stopped(sleep(Duration::from_millis(250)))
+                    .await?;
+                return Ok(Clearance::Later);
+            }
+            Next::Stalled(finding) => (finding, Duration::from_millis(500)),
+            Next::Start(name) if context.cache().node(&name).is_none() => {
+                return Ok(Clearance::Go(name));
+            }
+            Next::Start(name) => {
+                let Some(reason) = context
+                    .signals
+                    .unless_stopped(gates::closed(&spec.rollout.gates, &name))
+                    .await?
+                else {
+                    // The gates may have taken long.
+                    let limit =
+                        rollout::limit_reached(self.limits, &self.progress(), context.now());
+                    return Ok(limit.map_or(Clearance::Go(name), Clearance::Never));
+                };
+                let finding = Finding::new(Rule::RolloutPaused, reason)
+                    .remedy("Run apply again once the gate passes.");
+                (finding, GATE_INTERVAL)
+            }
+        };
+        // What our own nodes in progress cause ends with them.
+        if self.active.is_empty()
+            && self
+                .stalled_since
+                .get_or_insert_with(Instant::now)
+                .elapsed()
+                >= spec.timeouts.gate
+        {
+            return Ok(Clearance::Never(obstacle));
+        }
+        context.emit(None, Happening::Waiting(obstacle.message));
+        context
+            .signals
+            .unless_stopped(sleep(pause.min(spec.timeouts.gate)))
+            .await?;
+        Ok(Clearance::Later)
+    }
+}

@@ -1,0 +1,198 @@
+use jiff::SignedDuration;
+use proptest::prelude::*;
+
+use crate::model::host::{Look, LoopDevice};
+use crate::model::own_pod::Term;
+use crate::model::pod::{Owner, Pod, PodPhase, ROLE_LABEL};
+use crate::model::record::Disks;
+use crate::model::state::{DrainPhase, NodeState};
+use crate::plan::{Step, Steps};
+use crate::rules::unclean::{self, Verdict};
+use crate::safety::{Census, Clean, Launch, Moment, fence, prove};
+use crate::testing::*;
+use crate::view::NodeView;
+
+/// The one breach that a change to a clean node makes, and the rule that reports it.
+type Case = (&'static str, &'static str, fn(&mut World));
+
+fn add(world: &mut World, device: (u32, u32), point: &str) {
+    world.host.table.mounts.push(mount(device, point));
+}
+
+#[rustfmt::skip]
+const CASES: [Case; 22] = [
+    ("Mounted", "volume-mounted", |world| add(world, (7, 1), &staging_path("db"))),
+    ("Mounted", "volume-mounted", |world| add(world, (7, 1), &legacy_path("db").replace(ROOT, "/moved"))),
+    ("Mounted", "volume-mounted", |world| add(world, (0, 50), &format!("{ROOT}/pods/x/volumes/kubernetes.io~nfs/share"))),
+    ("Mounted", "volume-mounted", |world| add(world, HOST_DISK, &format!("{ROOT}/pods/x/volume-subpaths/db/app/0"))),
+    ("Mounted", "volume-mounted", |world| add(world, (7, 1), &pod_path("x", "db"))),
+    ("MountedElsewhere", "mount-in-other-namespace", |world| _ = world.process(None, vec![mount((7, 1), "/data")])),
+    ("MountedElsewhere", "mount-in-other-namespace", |world| {
+        world.process(None, vec![mount(HOST_DISK, &format!("/host{}", staging_path("db")))]);
+    }),
+    ("RecordedDiskMounted", "volume-mounted", |world| add(world, (7, 42), "/mnt/recorded")),
+    ("Mapped", "leaked-block-device", |world| {
+        let backing = format!("{ROOT}/plugins/x").as_str().into();
+        world.host.loops.push(LoopDevice { name: "loop1".into(), backing });
+    }),
+    ("ContainerRuns", "pod-terminating", |world| {
+        let uid = world.next_uid();
+        world.process(Some(&uid), Vec::new());
+    }),
+    ("TableChanged", "host-unreachable", |world| world.host.steady = false),
+    ("PodTerminating", "pod-terminating", |world| {
+        let uid = world.run("ReplicaSet", "web", None);
+        world.strand(&uid);
+    }),
+    ("PodHasVolume", "volume-mounted", |world| {
+        let db = world.workload("StatefulSet", "db", Some("db"));
+        world.bind(&db, NODE);
+    }),
+    ("Attached", "volume-attached", |world| world.cluster.attachments.insert(NODE, "a", Default::default())),
+    ("ListedOnNode", "volume-attached", |world| world.node().volumes_in_use.push("kubernetes.io/csi/x^y".into())),
+    ("ListedOnNode", "volume-attached", |world| world.node().volumes_attached.push("kubernetes.io/rbd/x".into())),
+    ("Uncordoned", "fence-missing", |world| world.node().cordoned = false),
+    ("Unfenced", "fence-missing", |world| world.node().labels.clear()),
+    ("Unfenced", "fence-missing", |world| world.edit("fence", |fence| fence.phase = PodPhase::Failed)),
+    ("Unfenced", "fence-missing", |world| world.edit("fence", |fence| fence.owner = None)),
+    ("Unfenced", "fence-missing", |world| drop(world.workload("DaemonSet", "new", Some("new")))),
+    ("Unfenced", "fence-missing", |world| {
+        world.node().record.state = NodeState::Free;
+        world.workload("DaemonSet", "new", Some("new"));
+    }),
+];
+
+fn clean_node() -> World {
+    let mut world = World::new("v1.24.3");
+    let node = world.node();
+    node.cordoned = true;
+    node.labels = [(fence::TOPOLOGY_LABEL.into(), node.uid.clone())].into();
+    node.record.state = NodeState::Draining(DrainPhase::Verify);
+    node.record.disks = Some(Disks {
+        boot_id: "boot".into(),
+        devices: vec![(7, 42)],
+    });
+    let terms = fence::terms(&world.cluster, &world.cluster.nodes[NODE]);
+    world.cluster.put_pod(Pod {
+        uid: "fence".into(),
+        node: NODE.into(),
+        covers: terms.iter().map(Term::key).collect(),
+        owner: Some(Owner {
+            kind: "Node".into(),
+            ..Owner::default()
+        }),
+        labels: [(ROLE_LABEL.into(), "fence".into())].into(),
+        ..Pod::default()
+    });
+    world
+}
+
+fn just_now(world: &World) -> Option<Moment> {
+    Some(Moment {
+        look_ended: world.now,
+        api_read: world.now,
+    })
+}
+
+/// The proof, or the names of the breaches.
+fn proof(world: &World, moment: Option<Moment>) -> Result<Clean, Vec<String>> {
+    let census = Census::take(&world.cluster, &world.cluster.nodes[NODE], &world.host)
+        .map_err(|why| vec![why])?;
+    let name = |breach| format!("{breach:?}").split('(').next().unwrap().to_owned();
+    prove(&census, moment).map_err(|breaches| breaches.into_iter().map(name).collect())
+}
+
+#[test]
+fn each_clause_alone_keeps_a_node_from_being_clean_and_is_explained() {
+    for (index, (breach, rule, change)) in CASES.into_iter().enumerate() {
+        let mut world = clean_node();
+        assert!(proof(&world, just_now(&world)).is_ok());
+        change(&mut world);
+        assert_eq!(
+            proof(&world, just_now(&world)),
+            Err(vec![breach.to_owned()]),
+            "case {index}"
+        );
+        let Verdict::Unclean(findings) = world.judge(|view| unclean::judge(view, None)) else {
+            panic!("case {index}")
+        };
+        assert_eq!(
+            verdicts(findings),
+            [format!("blocker {rule}")],
+            "case {index}"
+        );
+    }
+}
+
+#[test]
+fn there_is_no_proof_without_the_right_host_and_a_read_of_the_api_after_it() {
+    let mut world = clean_node();
+    let (look_ended, api_read) = (world.now, world.now - SignedDuration::from_millis(1));
+    assert!(proof(&world, None).is_err());
+    assert!(
+        proof(
+            &world,
+            Some(Moment {
+                look_ended,
+                api_read
+            })
+        )
+        .is_err()
+    );
+    for look in [Look::Skipped, Look::Failed(String::new())] {
+        let view = NodeView::new(&world.cluster, &world.cluster.nodes[NODE], &look, world.now);
+        assert!(matches!(
+            unclean::judge(&view, just_now(&world)),
+            Verdict::Unclean(_)
+        ));
+    }
+    world.host.hostname = "n2".into();
+    assert!(proof(&world, just_now(&world)).is_err());
+}
+
+#[test]
+fn a_proof_permits_a_step_only_on_its_node_after_its_look_and_for_a_moment() {
+    let world = clean_node();
+    let steps = Steps {
+        upgrade: vec![Step::default()],
+        ..Steps::default()
+    };
+    let after = |seconds| world.now + SignedDuration::from_secs(seconds);
+    for (node, last_look, now, is_permitted) in [
+        (NODE, Some(0), 5, true),
+        ("n2", Some(0), 0, false),
+        (NODE, Some(1), 1, false),
+        (NODE, None, 0, false),
+        (NODE, Some(0), 6, false),
+        (NODE, Some(0), -6, false),
+    ] {
+        let launch = Launch::upgrade(&steps, 0, proof(&world, just_now(&world)).unwrap());
+        let permit = launch.permit(&world.cluster.nodes[node], last_look.map(after), after(now));
+        assert_eq!(
+            permit.is_some_and(|permit| permit.proof().is_some()),
+            is_permitted,
+            "{node} {last_look:?} {now}"
+        );
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(300))]
+
+    #[test]
+    fn less_evidence_never_gives_a_cleaner_verdict(
+        cases in prop::sample::subsequence(CASES[..16].to_vec(), 1..4),
+        is_lost in any::<[bool; 4]>(),
+    ) {
+        let mut world = clean_node();
+        cases.iter().for_each(|(_, _, change)| change(&mut world));
+        let losses: [fn(&mut World); 4] = [
+            |world| world.cluster.volumes.clear(),
+            |world| world.cluster.csi_nodes.clear(),
+            |world| world.host.volume_data.clear(),
+            |world| world.host.kubelet = None,
+        ];
+        losses.iter().zip(is_lost).filter(|(_, is_lost)| *is_lost).for_each(|(lose, _)| lose(&mut world));
+        prop_assert!(proof(&world, just_now(&world)).is_err());
+    }
+}

@@ -1,0 +1,1 @@
+//! The real runner against a cluster that exists only in memory.
