@@ -56,7 +56,7 @@ impl Need {
 
     fn lease(verb: &'static str) -> Self {
         // RBAC cannot limit a create to one name.
-        let name = Some("unmoor").filter(|_| verb != "create");
+        let name = (verb != "create").then_some("unmoor");
         Self {
             name,
             ..Self::new("coordination.k8s.io", "leases", verb).within("kube-system")
@@ -286,11 +286,10 @@ mod tests {
                     .map(|role: ClusterRole| (role.metadata, role.rules))
                     .unwrap(),
             };
-            for rule in rules
-                .unwrap()
-                .into_iter()
-                .filter(|_| names.contains(&metadata.name.as_deref().unwrap()))
-            {
+            if !names.contains(&metadata.name.as_deref().unwrap()) {
+                continue;
+            }
+            for rule in rules.unwrap() {
                 let (group, name) = (
                     rule.api_groups.unwrap().concat(),
                     rule.resource_names.map(|names| names.concat()),

@@ -168,10 +168,9 @@ fn read_kubelet_files(sections: &Sections, program: Option<&Program>, host: &mut
         ))
     });
     if let (Some(kubelet), Some(program)) = (&mut host.kubelet, program) {
-        let on_disk = sections
-            .optional("binary")
-            .filter(|_| program.invoked_as.is_some());
-        let replaced = on_disk.is_some_and(|on_disk| on_disk.trim_ascii() != program.identity);
+        let on_disk = sections.optional("binary");
+        let replaced = program.invoked_as.is_some()
+            && on_disk.is_some_and(|on_disk| on_disk.trim_ascii() != program.identity);
         if program.deleted || replaced {
             kubelet.changed_files.push(
                 program
@@ -199,12 +198,12 @@ fn read_kubelet_files(sections: &Sections, program: Option<&Program>, host: &mut
         let from_file = settings
             .map(|settings| settings.gates)
             .or(flags_only.then(BTreeMap::new));
-        kubelet.gates = from_file
-            .filter(|_| !kubelet.flags.contains_key("config-dir"))
-            .map(|mut gates| {
-                gates.extend(kubelet.flag_gates.clone());
-                gates
-            });
+        if let Some(mut gates) = from_file
+            && !kubelet.flags.contains_key("config-dir")
+        {
+            gates.extend(kubelet.flag_gates.clone());
+            kubelet.gates = Some(gates);
+        }
     }
     host.config = config.map(|(file, _)| file);
 }

@@ -257,8 +257,10 @@ fn kubelet(
                 .flag_gates
                 .extend(value.iter().flat_map(|list| gates::parse(list)));
         }
-        let value = value.filter(|_| FLAGS_WITH_VALUES.contains(&name.as_str()));
-        kubelet.flags.insert(name, value);
+        let is_read = FLAGS_WITH_VALUES.contains(&name.as_str());
+        kubelet
+            .flags
+            .insert(name, if is_read { value } else { None });
     }
     for name in ["root-dir", "config"] {
         if let Some(Some(path)) = kubelet

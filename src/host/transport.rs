@@ -70,12 +70,9 @@ fn ssh(settings: &Ssh, node: &Node) -> Result<Vec<String>, HostError> {
             .chain(["-T", "--", address])
             .map(String::from),
     );
-    argv.extend(
-        ["sudo", "-n"]
-            .into_iter()
-            .filter(|_| settings.sudo)
-            .map(String::from),
-    );
+    if settings.sudo {
+        argv.extend(["sudo", "-n"].map(String::from));
+    }
     Ok(argv)
 }
 

@@ -76,10 +76,8 @@ pub fn print(
         _ => write_all(io::stdout(), &results),
     };
     // JUnit, SARIF and Markdown usually go to a file, which would leave the job's log with no cause.
-    if let Some(failure) = report
-        .error
-        .as_ref()
-        .filter(|_| !matches!(format, Format::Json | Format::Jsonl))
+    if !matches!(format, Format::Json | Format::Jsonl)
+        && let Some(failure) = &report.error
     {
         write_all(anstream::stderr(), &text::failure(failure))?;
     }

@@ -217,10 +217,13 @@ impl Editor<'_> {
     }
 
     fn add_section(&self, setting: &str) -> Vec<Edit> {
-        let Some(first) = self.root.entries().first().filter(|_| !self.root.flow) else {
-            return vec![
-                self.add_in_braces(self.root, &format!("{}: {{{setting}}}", self.key(GATES))),
-            ];
+        let first = match self.root.entries().first() {
+            Some(first) if !self.root.flow => first,
+            _ => {
+                return vec![
+                    self.add_in_braces(self.root, &format!("{}: {{{setting}}}", self.key(GATES))),
+                ];
+            }
         };
         let (indent, newline) = (self.indent(first), self.newline());
         let lines = format!("{indent}{GATES}:{newline}{indent}  {setting}{newline}");

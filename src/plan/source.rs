@@ -4,50 +4,20 @@ use crate::model::text::printable;
 
 /// The text with `\n` line ends and no byte order mark; or, if it is no Unicode text, as much of it as is.
 pub(super) fn decode(bytes: &[u8]) -> Result<String, String> {
-    // A plan begins with an ASCII character, so its zero bytes give away the encoding where there is no mark.
-    let characters: Box<dyn Iterator<Item = Option<char>>> = match bytes {
-        [0xff, 0xfe, 0, 0, ..] | [_, 0, 0, 0, ..] => Box::new(utf32(bytes, u32::from_le_bytes)),
-        [0, 0, ..] => Box::new(utf32(bytes, u32::from_be_bytes)),
-        [0xff, 0xfe, ..] | [_, 0, ..] => Box::new(utf16(bytes, u16::from_le_bytes)),
-        [0xfe, 0xff, ..] | [0, ..] => Box::new(utf16(bytes, u16::from_be_bytes)),
-        _ => Box::new(bytes.utf8_chunks().flat_map(|chunk| {
-            chunk
-                .valid()
-                .chars()
-                .map(Some)
-                .chain(chunk.invalid().first().map(|_| None))
-        })),
-    };
-    let mut text = String::new();
     let tidy = |text: &str| {
         text.trim_start_matches('\u{feff}')
             .replace("\r\n", "\n")
             .replace('\r', "\n")
     };
-    for character in characters {
-        match character {
-            None | Some('\0') => return Err(tidy(&text)),
-            Some(character) => text.push(character),
-        }
+    let Ok(text) = rlsp_yaml_parser::encoding::decode(bytes) else {
+        return Err(tidy(
+            bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid()),
+        ));
+    };
+    match text.split_once('\0') {
+        Some((readable, _)) => Err(tidy(readable)),
+        None => Ok(tidy(&text)),
     }
-    Ok(tidy(&text))
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> impl Iterator<Item = Option<char>> {
-    let (units, rest) = bytes.as_chunks();
-    char::decode_utf16(units.iter().copied().map(unit))
-        .map(Result::ok)
-        .chain(rest.first().map(|_| None))
-}
-
-fn utf32(bytes: &[u8], unit: fn([u8; 4]) -> u32) -> impl Iterator<Item = Option<char>> {
-    let (units, rest) = bytes.as_chunks();
-    units
-        .iter()
-        .copied()
-        .map(unit)
-        .map(char::from_u32)
-        .chain(rest.first().map(|_| None))
 }
 
 /// A byte offset as people count.

@@ -88,7 +88,9 @@ struct ProcessGroup(Option<u32>);
 
 impl Drop for ProcessGroup {
     fn drop(&mut self) {
-        if let Some(leader) = self.0.filter(|_| cfg!(unix)) {
+        if cfg!(unix)
+            && let Some(leader) = self.0
+        {
             let kill = format!("kill -s KILL -- -{leader}");
             let _ = std::process::Command::new("sh")
                 .args(["-c", &kill])

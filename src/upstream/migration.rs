@@ -27,11 +27,11 @@ pub struct Plugin {
     /// The minors in which `AllAlpha` and `AllBeta` reach its gate. There is no migration before the first.
     alpha: Range<u32>,
     beta: Range<u32>,
-    fate: Fate,
+    end: End,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-enum Fate {
+enum End {
     /// The minors from which migration is the default, and from which it cannot be turned off.
     Completed { default: u32, locked: u32 },
     /// The minor that dropped both the plugin and its migration.
@@ -47,7 +47,7 @@ pub static PLUGINS: [Plugin; 8] = [
         unregister_gate: "InTreePluginAWSUnregister",
         alpha: 14..17,
         beta: 17..25,
-        fate: Fate::Completed {
+        end: End::Completed {
             default: 23,
             locked: 25,
         },
@@ -60,7 +60,7 @@ pub static PLUGINS: [Plugin; 8] = [
         unregister_gate: "InTreePluginAzureDiskUnregister",
         alpha: 15..19,
         beta: 19..24,
-        fate: Fate::Completed {
+        end: End::Completed {
             default: 23,
             locked: 25,
         },
@@ -73,7 +73,7 @@ pub static PLUGINS: [Plugin; 8] = [
         unregister_gate: "InTreePluginAzureFileUnregister",
         alpha: 15..21,
         beta: 21..26,
-        fate: Fate::Completed {
+        end: End::Completed {
             default: 24,
             locked: 27,
         },
@@ -86,7 +86,7 @@ pub static PLUGINS: [Plugin; 8] = [
         unregister_gate: "InTreePluginOpenStackUnregister",
         alpha: 14..18,
         beta: 18..24,
-        fate: Fate::Completed {
+        end: End::Completed {
             default: 21,
             locked: 24,
         },
@@ -99,7 +99,7 @@ pub static PLUGINS: [Plugin; 8] = [
         unregister_gate: "InTreePluginGCEUnregister",
         alpha: 14..17,
         beta: 17..25,
-        fate: Fate::Completed {
+        end: End::Completed {
             default: 23,
             locked: 25,
         },
@@ -112,7 +112,7 @@ pub static PLUGINS: [Plugin; 8] = [
         unregister_gate: "InTreePluginPortworxUnregister",
         alpha: 23..25,
         beta: 25..33,
-        fate: Fate::Completed {
+        end: End::Completed {
             default: 31,
             locked: 33,
         },
@@ -125,7 +125,7 @@ pub static PLUGINS: [Plugin; 8] = [
         unregister_gate: "InTreePluginRBDUnregister",
         alpha: 23..28,
         beta: 28..28,
-        fate: Fate::Withdrawn(31),
+        end: End::Withdrawn(31),
     },
     Plugin {
         field: "vsphereVolume",
@@ -135,7 +135,7 @@ pub static PLUGINS: [Plugin; 8] = [
         unregister_gate: "InTreePluginvSphereUnregister",
         alpha: 18..19,
         beta: 19..26,
-        fate: Fate::Completed {
+        end: End::Completed {
             default: 25,
             locked: 27,
         },
@@ -178,7 +178,7 @@ impl Plugin {
     /// Whether some choice of gates makes this release migrate the plugin.
     pub fn can_migrate(&self, version: Version) -> bool {
         reaches(version, self.alpha.start)
-            && !matches!(self.fate, Fate::Withdrawn(minor) if reaches(version, minor))
+            && !matches!(self.end, End::Withdrawn(minor) if reaches(version, minor))
     }
 
     /// Whether this release migrates the plugin whatever the gates say.
@@ -186,7 +186,7 @@ impl Plugin {
         // vSphere's gate was locked in 1.26.0, and unlocked again in a patch release.
         let briefly = self.field == "vsphereVolume"
             && (Version::v1(26, 0)..=Version::v1(26, 3)).contains(&version);
-        briefly || matches!(self.fate, Fate::Completed { locked, .. } if reaches(version, locked))
+        briefly || matches!(self.end, End::Completed { locked, .. } if reaches(version, locked))
     }
 
     /// Whether a component of this release, started with these explicit gates, hands the plugin's volumes to CSI.
@@ -198,9 +198,10 @@ impl Plugin {
                 .unwrap_or(true);
         let by_stage = [(&self.alpha, "AllAlpha"), (&self.beta, "AllBeta")]
             .into_iter()
-            .find_map(|(minors, gate)| explicit(gate).filter(|_| minors.contains(&version.minor)));
+            .filter(|(minors, _)| minors.contains(&version.minor))
+            .find_map(|(_, gate)| explicit(gate));
         let by_default =
-            matches!(self.fate, Fate::Completed { default, .. } if reaches(version, default));
+            matches!(self.end, End::Completed { default, .. } if reaches(version, default));
         let own = self.is_locked(version)
             || explicit(self.gate(version))
                 .or(by_stage)

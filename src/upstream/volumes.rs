@@ -97,10 +97,8 @@ impl<'a> Volume<'a> {
 
     /// Whether an entry of a node's `volumesInUse` or `volumesAttached` names it.
     pub fn is_named_by(&self, unique_name: &str) -> bool {
-        let before = unique_name
-            .strip_suffix(&self.source.id)
-            .filter(|_| !self.source.id.is_empty());
-        before.is_some_and(|before| before.ends_with(['/', '^', ':']))
+        let before = unique_name.strip_suffix(&self.source.id);
+        !self.source.id.is_empty() && before.is_some_and(|before| before.ends_with(['/', '^', ':']))
     }
 
     pub fn has_attachment(&self, cluster: &Cluster, node: &Node) -> bool {

@@ -72,11 +72,11 @@ fn the_roles_fit_the_way_to_the_hosts() {
 #[test]
 fn every_host_script_is_printed_whole() {
     let printed = unmoor("print scripts").exits(0).stdout;
-    for script in fs::read_dir(in_project("src/host/scripts")).unwrap() {
-        assert_holds(
-            &printed,
-            &fs::read_to_string(script.unwrap().path()).unwrap(),
-        );
+    let scripts = fs::read_dir(in_project("src/host/scripts"))
+        .unwrap()
+        .map(|script| script.unwrap().path());
+    for script in scripts.chain([in_project("src/safety/guard.sh")]) {
+        assert_holds(&printed, &fs::read_to_string(script).unwrap());
     }
 }
 

@@ -1,11 +1,12 @@
 //! The timeline: a row for each node, and a bar for each of its phases.
 
+use askama::Template;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Turn, between, clock, escape};
+use super::turn::{Turn, between, clock};
 use crate::model::event::{Event, Happening};
 use crate::model::phase::Phase;
-use crate::model::text::count;
+use crate::model::text::printable;
 
 const AXIS_STEPS: i32 = 4;
 /// With more nodes than this, the rows are drawn closer together.
@@ -28,68 +29,73 @@ impl Scale {
     }
 }
 
-pub(super) fn section(turns: &[Turn], events: &[Event]) -> String {
-    let times = events.iter().map(|event| event.time);
-    let (Some(start), Some(end)) = (times.clone().min(), times.max()) else {
-        return String::new();
-    };
-    let scale = Scale { start, end };
-    let mut phases: Vec<Phase> = turns
-        .iter()
-        .flat_map(|turn| spans(turn, end))
-        .map(|(phase, ..)| phase)
-        .collect();
-    phases.sort();
-    phases.dedup();
-    if phases.is_empty() {
-        return String::new();
-    }
+#[derive(Template)]
+#[template(path = "timeline.html")]
+pub(super) struct Timeline {
+    phases: Vec<Phase>,
+    ticks: Vec<String>,
+    /// How long the longest turn took, if the turns are also drawn side by side.
+    longest: Option<String>,
+    rows: Vec<Row>,
+}
 
-    let legend: String = phases
-        .iter()
-        .map(|phase| format!("<span><i class=\"{phase}\"></i>{phase}</span>"))
-        .collect();
-    let tick = |step| {
-        format!(
-            "<span>{}</span>",
-            clock(start + end.duration_since(start) / AXIS_STEPS * step)
-        )
-    };
-    let axis: String = (0..=AXIS_STEPS).map(tick).collect();
-    let started: Vec<(usize, &Turn)> = turns
-        .iter()
-        .enumerate()
-        .filter(|(_, turn)| !turn.events.is_empty())
-        .collect();
-    // In a long run each turn is a sliver, so the turns are also drawn side by side, each from its own start.
-    let lengths = started
-        .iter()
-        .filter_map(|(_, turn)| extent(&spans(turn, end)))
-        .map(|(from, to)| to.duration_since(from));
-    let longest = lengths.max().filter(|_| started.len() > ROOMY_ROWS);
-    let (density, hint, second_axis) = match longest {
-        None => ("", String::new(), String::new()),
-        Some(longest) => (
-            " dense",
-            format!(
-                " <small>{}; the list scrolls</small>",
-                count(started.len(), "node")
-            ),
-            format!(
-                "<div><span>each turn from its start</span><span>{}</span></div>",
-                between(start, start + longest)
-            ),
-        ),
-    };
-    let rows: String = started
-        .into_iter()
-        .map(|(index, turn)| row(index, turn, scale, longest))
-        .collect();
-    format!(
-        "<h2>Timeline{hint}</h2>\n<p class=\"legend\">{legend}<span><i class=\"proof\"></i>shown clean</span></p>\n\
-         <div class=\"timeline{density}\">\n\
-         <div class=\"axis\"><b></b><div>{axis}</div>{second_axis}</div>\n{rows}</div>\n"
-    )
+struct Row {
+    index: usize,
+    name: String,
+    is_stopped: bool,
+    tracks: Vec<Vec<Mark>>,
+    took: String,
+}
+
+/// A bar, or the point of a proof.
+struct Mark {
+    class: String,
+    style: String,
+    title: String,
+}
+
+impl Timeline {
+    /// None if no turn began.
+    pub fn new(turns: &[Turn], events: &[Event]) -> Option<Self> {
+        let times = events.iter().map(|event| event.time);
+        let (start, end) = (times.clone().min()?, times.max()?);
+        let mut phases: Vec<Phase> = turns
+            .iter()
+            .flat_map(|turn| spans(turn, end))
+            .map(|(phase, ..)| phase)
+            .collect();
+        phases.sort();
+        phases.dedup();
+        if phases.is_empty() {
+            return None;
+        }
+        let started: Vec<(usize, &Turn)> = turns
+            .iter()
+            .enumerate()
+            .filter(|(_, turn)| !turn.events.is_empty())
+            .collect();
+        // In a long run each turn is a sliver, so the turns are also drawn side by side, each from its own start.
+        let extents = started
+            .iter()
+            .filter_map(|(_, turn)| extent(&spans(turn, end)));
+        let lengths = extents.map(|(from, to)| to.duration_since(from));
+        let longest = if started.len() > ROOMY_ROWS {
+            lengths.max()
+        } else {
+            None
+        };
+        let tick = |step| clock(start + end.duration_since(start) / AXIS_STEPS * step);
+        let scale = Scale { start, end };
+        Some(Self {
+            phases,
+            ticks: (0..=AXIS_STEPS).map(tick).collect(),
+            longest: longest.map(|longest| between(start, start + longest)),
+            rows: started
+                .iter()
+                .map(|&(index, turn)| row(index, turn, scale, longest))
+                .collect(),
+        })
+    }
 }
 
 /// A phase that never ended lasts until the run's end.
@@ -114,51 +120,40 @@ fn extent(spans: &[Span]) -> Option<(Timestamp, Timestamp)> {
     Some((spans.first()?.1, spans.last()?.2))
 }
 
-fn row(index: usize, turn: &Turn, scale: Scale, longest: Option<SignedDuration>) -> String {
+fn row(index: usize, turn: &Turn, scale: Scale, longest: Option<SignedDuration>) -> Row {
     let spans = spans(turn, scale.end);
     let (start, end) = extent(&spans).unwrap_or((scale.start, scale.start));
     let own_scale = longest.map(|longest| Scale {
         start,
         end: start + longest,
     });
-    let tracks: String = [scale]
-        .into_iter()
-        .chain(own_scale)
-        .map(|scale| track(turn, &spans, scale))
-        .collect();
-    let (class, mark) = if turn.is_stopped() {
-        (" stopped", "✕ ")
-    } else {
-        ("", "")
-    };
-    let (name, took) = (escape(turn.name), between(start, end));
-    format!(
-        "<div class=\"row{class}\"><a href=\"#node-{index}\" title=\"{name}\">{mark}{name}</a>\
-         {tracks}<small>{took}</small></div>\n"
-    )
+    let scales = [scale].into_iter().chain(own_scale);
+    Row {
+        index,
+        name: printable(turn.name),
+        is_stopped: turn.is_stopped(),
+        tracks: scales.map(|scale| track(turn, &spans, scale)).collect(),
+        took: between(start, end),
+    }
 }
 
-fn track(turn: &Turn, spans: &[Span], scale: Scale) -> String {
+fn track(turn: &Turn, spans: &[Span], scale: Scale) -> Vec<Mark> {
     let bar = |&(phase, start, end): &Span| {
         let (left, right) = (scale.percent(start), scale.percent(end));
-        let (width, title) = (
-            right - left,
-            format!("{phase}: {} from {}", between(start, end), clock(start)),
-        );
-        format!(
-            "<i class=\"{phase}\" style=\"left:{left:.3}%;width:{width:.3}%\" title=\"{title}\"></i>"
-        )
+        Mark {
+            class: phase.to_string(),
+            style: format!("left:{left:.3}%;width:{:.3}%", right - left),
+            title: format!("{phase}: {} from {}", between(start, end), clock(start)),
+        }
     };
-    let proof = |(time, _)| {
-        let (left, time) = (scale.percent(time), clock(time));
-        format!("<i class=\"proof\" style=\"left:{left:.3}%\" title=\"shown clean at {time}\"></i>")
+    let proof = |(time, _)| Mark {
+        class: "proof".into(),
+        style: format!("left:{:.3}%", scale.percent(time)),
+        title: format!("shown clean at {}", clock(time)),
     };
-    format!(
-        "<div class=\"track\">{}</div>",
-        spans
-            .iter()
-            .map(bar)
-            .chain(turn.proofs().map(proof))
-            .collect::<String>()
-    )
+    spans
+        .iter()
+        .map(bar)
+        .chain(turn.proofs().map(proof))
+        .collect()
 }

@@ -34,7 +34,9 @@ pub(super) fn check(hop: &Hop) -> Vec<Finding> {
         let used = !here.is_empty() || in_cluster.contains(plugin.field);
         if used {
             findings.push(flip(plugin, on, here));
-            findings.extend(driver_missing(hop, plugin, here).filter(|_| on));
+            if on {
+                findings.extend(driver_missing(hop, plugin, here));
+            }
         }
         if used || is_asked_for(hop, plugin) {
             findings.extend(order(hop.cluster, plugin, on));

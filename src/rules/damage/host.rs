@@ -17,12 +17,13 @@ pub fn find(view: &NodeView, inventory: &Inventory) -> Vec<Damage> {
         .filter(|finding| finding.rule == Rule::LeakedBlockDevice)
         .collect();
     // A directory that was mounted while we looked shows the volume's own files.
-    found.extend(
-        host.occupied
-            .iter()
-            .filter(|_| host.steady)
-            .filter_map(|path| files_under(view, inventory, path)),
-    );
+    if host.steady {
+        found.extend(
+            host.occupied
+                .iter()
+                .filter_map(|path| files_under(view, inventory, path)),
+        );
+    }
     found.extend(host.unresponsive.iter().map(|path| {
         let object = inventory
             .mounts

@@ -30,12 +30,16 @@ pub fn find<'a>(view: &NodeView<'a>, inventory: &Inventory<'a>) -> Vec<Damage> {
             .map(Damage::from),
         );
         if let Some(volume) = mount.volume {
-            found.extend(detached(view, mount).filter(|_| detached_seen.insert(volume.name)));
-            found.extend(
-                force_detach_risk(view, mount)
-                    .filter(|_| at_risk_seen.insert(volume.name))
-                    .map(Damage::from),
-            );
+            if let Some(damage) = detached(view, mount)
+                && detached_seen.insert(volume.name)
+            {
+                found.push(damage);
+            }
+            if let Some(finding) = force_detach_risk(view, mount)
+                && at_risk_seen.insert(volume.name)
+            {
+                found.push(finding.into());
+            }
         }
     }
     found.extend(strays(view, inventory).into_iter().map(|mut damage| {
@@ -201,10 +205,9 @@ fn detached(view: &NodeView, mount: &VolumeMount) -> Option<Damage> {
     let volume = mount
         .volume
         .filter(|volume| volume.persistent.is_some() && volume.attaches(view.cluster))?;
-    let driver = volume
-        .driver(view.cluster, view.node)
-        .filter(|_| mount.at.place.plugin() == Some("csi"))?;
-    if volume.has_attachment(view.cluster, view.node)
+    let driver = volume.driver(view.cluster, view.node)?;
+    if mount.at.place.plugin() != Some("csi")
+        || volume.has_attachment(view.cluster, view.node)
         || view.cluster.unattached_drivers.contains(driver)
     {
         return None;
