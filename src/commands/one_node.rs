@@ -46,7 +46,11 @@ pub(super) async fn open(context: &Context, names: &[String], acts: bool) -> Ste
     // A node that a plan holds is left alone for as long as that plan runs.
     if acts && nodes().any(|node| node.run().is_some()) {
         let free = lock::until_free(&*context.api, |owner| context.note_lease_wait(owner));
-        context.signals.unless_stopped(free).await??;
+        let lapsed = context.signals.unless_stopped(free).await??;
+        if lapsed.owner.is_some() {
+            // A killed run left it. If these credentials may not remove it, the next apply does.
+            let _ = context.api.delete_lease(&lapsed).await;
+        }
     }
     Ok(Continue(()))
 }

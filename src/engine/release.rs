@@ -190,7 +190,7 @@ fn await_anchors(inputs: Inputs) -> Flow {
             pod.covers.join(", pv/")
         );
         let remedy = format!(
-            "Find the holder with unmoor scan {0}, end it, and then: unmoor release {0}",
+            "unmoor scan {0} names the cause. End a holder and run unmoor release {0}; for a stale mount, run unmoor repair {0}",
             quote(&view.node.name)
         );
         Finding::new(Rule::VolumeMounted, message)

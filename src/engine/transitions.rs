@@ -29,6 +29,8 @@ pub fn respond(goal: Goal, plan: &Plan, state: &NodeState) -> Response {
     use NodeState::*;
     use Response::*;
     let by_owner = |response| if state.run().is_some_and(|run| plan.owns(run)) { response } else { Refuse };
+    // `release --all` still lets the plan's workloads settle.
+    let if_named = if matches!(goal, Goal::Release { by_name: true, .. }) { End } else { Finish };
     let (apply, drain, repair, release) = match state {
         //                                                    apply             drain   repair  release
         Free                                              => (Begin,            Begin,  Begin,  End),
@@ -36,7 +38,7 @@ pub fn respond(goal: Goal, plan: &Plan, state: &NodeState) -> Response {
         Repairing(_)                                      => (Begin,            Begin,  Resume, End),
         Clearing(..) | Upgrading(..) | Confirming(..)     => (by_owner(Resume), Assist, Assist, End),
         Releasing(Work::Plan(..)) | Settling(Work::Plan(..))
-                                                          => (by_owner(Finish), Refuse, Refuse, Finish),
+                                                          => (by_owner(Finish), Refuse, Refuse, if_named),
         Releasing(Work::Repair) | Settling(Work::Repair)  => (Begin,            Begin,  Finish, Finish),
         Releasing(Work::Ended) | Settling(Work::Ended)    => (Begin,            Begin,  Begin,  Finish),
         Unsettled(..)                                     => (Finish,           Begin,  Begin,  Finish),

@@ -137,6 +137,9 @@ write_fault() {
         echo "$nearest is no directory"
     elif [ ! -w "$nearest" ]; then
         echo "$nearest is read-only"
+    else
+        # Free and total blocks, then inodes. A total of 0 stands for no limit.
+        case $(stat -f -c ' %f/%b %d/%c' "$nearest" 2>/dev/null) in *" 0/"[1-9]*) echo "$nearest is full" ;; esac
     fi
 }
 

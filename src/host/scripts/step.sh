@@ -17,13 +17,20 @@ open() {
     mkdir -p "$visit" && echo open >"$visit/.probe" && rm "$visit/.probe"
 }
 
+# Takes back a claim whose files could not be written, since nothing has run. It always fails.
+unclaim() {
+    rm -f "$entry/started" "$entry/environment" "$entry/script" "$entry/launch"
+    rmdir "$entry"
+    return 1
+}
+
 claim() {
     entry=$visit/$1
     mkdir -p "$visit" || return
     [ ! -e "$visit/closed" ] && [ ! -e "$entry" ] || return 10
     [ "${2-}" != guard ] || guard "$3" "$4" || return 11
     mkdir "$entry" || return
-    echo "$(date +%s) $(cat /proc/sys/kernel/random/boot_id)" >"$entry/started" || return
+    echo "$(date +%s) $(cat /proc/sys/kernel/random/boot_id)" >"$entry/started" || unclaim || return
     sync "$entry/started" "$entry" "$visit" 2>/dev/null || :
 }
 
@@ -57,7 +64,8 @@ END
 
 start() {
     claim "$1" "${4-}" "${5-}" "${6-}" || return
-    printf '%s\n' "$2" >"$entry/environment" && printf '%s\n' "$3" >"$entry/script" && launcher >"$entry/launch" || return
+    printf '%s\n' "$2" >"$entry/environment" && printf '%s\n' "$3" >"$entry/script" && launcher >"$entry/launch" ||
+        unclaim || return
     if [ -d /run/systemd/system ]; then
         systemd-run --quiet --description="unmoor $1" --property=KillMode=process /bin/sh "$entry/launch" || return
     else

@@ -1,0 +1,266 @@
+//! The simulated API server behind `ports::ClusterApi`.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::sleep;
+
+use super::faults::WriteFault;
+use super::state::{LATENCY, Process, State};
+use crate::formats;
+use crate::model::finding::Finding;
+use crate::model::node::Node;
+use crate::model::own_pod::OwnPod;
+use crate::model::pod::{Owner, Pod, PodRef, ROLE_LABEL, Role};
+use crate::model::record::Record;
+use crate::model::report::Failure;
+use crate::ports::{Access, ApiError, Cache, ClusterApi, EvictionAnswer, Lease, NodePatch};
+use crate::safety::fence::TOPOLOGY_LABEL;
+use crate::testing::NODE;
+
+pub struct SimApi {
+    process: Rc<Process>,
+    cache: Cache,
+    is_watching: Cell<bool>,
+}
+
+fn conflict() -> ApiError {
+    ApiError {
+        code: Some(409),
+        ..ApiError::default()
+    }
+}
+
+impl SimApi {
+    pub fn new(process: Rc<Process>) -> Self {
+        let api = Self {
+            process,
+            cache: Cache::default(),
+            is_watching: Cell::new(false),
+        };
+        api.list();
+        api
+    }
+
+    /// What the watches do at each tick. A stale one gives no sign.
+    pub fn deliver_events(&self) {
+        let is_stale = {
+            let state = self.process.sim.state();
+            state.world.now < state.stale_until
+        };
+        if self.is_watching.get() && !is_stale {
+            self.list();
+        }
+    }
+
+    fn list(&self) {
+        let truth = &self.process.sim.state().world.cluster;
+        if self.cache.read(|cluster| cluster != truth) {
+            self.cache.update(|cluster| cluster.clone_from(truth));
+        }
+    }
+
+    async fn write<T>(
+        &self,
+        what: &str,
+        apply: impl FnOnce(&mut State) -> Result<T, ApiError>,
+    ) -> Result<T, ApiError> {
+        self.process
+            .write(what, apply)
+            .await
+            .map_err(|fault| match fault {
+                WriteFault::Forbidden => ApiError {
+                    code: Some(403),
+                    message: "User a cannot do it".into(),
+                    ..ApiError::default()
+                },
+                _ => ApiError::unreachable("connection reset".into()),
+            })?
+    }
+
+    async fn read<T>(&self, read: impl FnOnce(&State) -> T) -> Result<T, ApiError> {
+        sleep(LATENCY).await;
+        Ok(read(&self.process.sim.state()))
+    }
+}
+
+#[async_trait(?Send)]
+impl ClusterApi for SimApi {
+    fn server(&self) -> String {
+        "the simulation".into()
+    }
+
+    fn cache(&self) -> &Cache {
+        &self.cache
+    }
+
+    fn watch(&self) {
+        self.is_watching.set(true);
+    }
+
+    async fn refresh(&self) -> Result<(), Failure> {
+        if !self.is_watching.get() {
+            self.list();
+        }
+        Ok(())
+    }
+
+    async fn read_node(&self, name: &str) -> Result<Option<Node>, ApiError> {
+        self.read(|state| state.world.cluster.nodes.get(name).cloned())
+            .await
+    }
+
+    async fn read_pods(&self, _: &str) -> Result<Vec<Pod>, ApiError> {
+        self.read(State::pods).await
+    }
+
+    async fn missing_permissions(&self, _: Access) -> Result<Vec<Finding>, ApiError> {
+        Ok(Vec::new())
+    }
+
+    async fn patch_node(
+        &self,
+        seen: &Node,
+        record: &Record,
+        patch: NodePatch,
+    ) -> Result<bool, ApiError> {
+        let apply = |state: &mut State| {
+            let node = state.world.node();
+            if node.resource_version != seen.resource_version {
+                return Err(conflict());
+            }
+            match patch {
+                NodePatch::RecordOnly => {}
+                NodePatch::Uncordon => node.cordoned = false,
+                NodePatch::Cordon => {
+                    node.cordoned = true;
+                    node.labels.insert(TOPOLOGY_LABEL.into(), node.uid.clone());
+                    node.annotations.extend(
+                        record
+                            .own_guards
+                            .iter()
+                            .map(|guard| (guard.clone(), "true".into())),
+                    );
+                }
+                NodePatch::Unmark => {
+                    node.labels.remove(TOPOLOGY_LABEL);
+                    node.annotations
+                        .retain(|key, _| !seen.record.own_guards.contains(key));
+                }
+            }
+            // Only what the stored form keeps is there for the next decision.
+            let text = formats::record::write(record, &node.uid);
+            node.record = text
+                .map(|text| formats::record::read(&text, &node.uid))
+                .unwrap_or_default();
+            Ok(node != seen)
+        };
+        self.write(&format!("{patch:?} as {}", record.state.name()), apply)
+            .await
+    }
+
+    async fn dry_run_pod(&self, _: &OwnPod, _: &Node) -> Result<Option<String>, ApiError> {
+        self.read(|_| None).await
+    }
+
+    async fn create_pod(&self, own: &OwnPod, node: &Node) -> Result<Pod, ApiError> {
+        let apply = |state: &mut State| {
+            if state.pods().iter().any(|pod| pod.name == own.name) {
+                return Err(conflict());
+            }
+            let pod = Pod {
+                name: own.name.clone(),
+                uid: state.world.next_uid(),
+                labels: [(ROLE_LABEL.into(), own.role.name().into())].into(),
+                owner: Some(Owner {
+                    kind: "Node".into(),
+                    name: node.name.clone(),
+                    uid: node.uid.clone(),
+                }),
+                created: Some(state.world.now),
+                covers: own.covers.clone(),
+                node: node.name.clone(),
+                ..Pod::default()
+            };
+            state.world.cluster.put_pod(pod.clone());
+            Ok(pod)
+        };
+        self.write(&format!("create {}", own.name), apply).await
+    }
+
+    async fn delete_pod(&self, pod: &PodRef, _: bool) -> Result<bool, ApiError> {
+        let apply = |state: &mut State| {
+            let Some(deleted) = state.world.cluster.pods.remove(NODE, &pod.uid) else {
+                return Ok(false);
+            };
+            assert!(
+                deleted.role().is_some(),
+                "{} was deleted, and is not ours",
+                pod.object
+            );
+            if deleted.role() == Some(Role::Fence) {
+                state.assert_may_unfence();
+            }
+            Ok(true)
+        };
+        self.write(&format!("delete {}", pod.object), apply).await
+    }
+
+    async fn evict(&self, pod: &PodRef, _: Option<u32>) -> EvictionAnswer {
+        assert!(
+            !pod.object.name.starts_with("logs"),
+            "a DaemonSet with no volume was evicted"
+        );
+        let apply = |state: &mut State| {
+            if state.world.cluster.pods.get(NODE, &pod.uid).is_none() {
+                return Ok(EvictionAnswer::Gone);
+            }
+            let deadline = state.world.now + Duration::from_secs(30);
+            state
+                .world
+                .edit(&pod.uid, |pod| pod.deleted = pod.deleted.or(Some(deadline)));
+            Ok(EvictionAnswer::Accepted)
+        };
+        let answer = self.write(&format!("evict {}", pod.object), apply).await;
+        answer.unwrap_or_else(|error| EvictionAnswer::Later(error.message, Duration::from_secs(2)))
+    }
+
+    async fn post_event(&self, _: &str, _: &str, _: &str, _: bool) {}
+
+    async fn read_lease(&self) -> Result<Option<Lease>, ApiError> {
+        self.read(|state| state.lease.clone()).await
+    }
+
+    async fn write_lease(&self, lease: &Lease) -> Result<Lease, ApiError> {
+        let apply = |state: &mut State| {
+            if state
+                .lease
+                .as_ref()
+                .and_then(|current| current.version.as_ref())
+                != lease.version.as_ref()
+            {
+                return Err(conflict());
+            }
+            let written = Lease {
+                uid: Some("lease".into()),
+                version: Some(state.next_version()),
+                ..lease.clone()
+            };
+            Ok(state.lease.insert(written).clone())
+        };
+        self.write("Lease", apply).await
+    }
+
+    async fn delete_lease(&self, lease: &Lease) -> Result<(), ApiError> {
+        let apply = |state: &mut State| {
+            state
+                .lease
+                .take_if(|current| current.version == lease.version)
+                .map(drop)
+                .ok_or_else(conflict)
+        };
+        self.write("delete the Lease", apply).await
+    }
+}

@@ -1,0 +1,150 @@
+//! The simulated host behind `ports::Hosts`.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::sleep;
+
+use super::state::{LATENCY, Process, State, Watchdog};
+use crate::model::host::Host;
+use crate::model::journal::{StepState, WATCHDOG};
+use crate::model::mend::Mend;
+use crate::model::node::Node;
+use crate::plan::Place;
+use crate::ports::{
+    Environment, HostError, Hosts, JournalError, JournalWrite, LookRequest, Started, Visit,
+};
+use crate::safety::Permit;
+use crate::testing::NODE;
+
+pub struct SimHosts(pub Rc<Process>);
+
+fn cut_off() -> HostError {
+    HostError("the connection ended with no answer".into())
+}
+
+#[async_trait(?Send)]
+impl Hosts for SimHosts {
+    async fn look(&self, node: &Node, request: &LookRequest) -> Result<Host, HostError> {
+        sleep(LATENCY * 4).await;
+        let mut state = self.0.sim.state();
+        if node.name != NODE || state.chaos(10) {
+            return Err(cut_off());
+        }
+        state.last_look = state.world.now;
+        let journal = request
+            .journal
+            .as_ref()
+            .map(|key| state.read_journal(key))
+            .unwrap_or_default();
+        Ok(Host {
+            journal,
+            ..state.world.host.clone()
+        })
+    }
+
+    async fn mend(&self, _: &Node, mends: &[Mend]) -> Result<(), HostError> {
+        let apply = |state: &mut State| {
+            for mend in mends {
+                let Mend::Unmount(path) = mend else { continue };
+                let mut running = state
+                    .world
+                    .host
+                    .processes
+                    .values()
+                    .filter_map(|process| process.pod.as_ref());
+                assert!(
+                    !running.any(|uid| path.as_str().contains(uid)),
+                    "{path} was unmounted under its container"
+                );
+                state.world.unmount(path.as_str());
+            }
+        };
+        self.0.write("mend", apply).await.map_err(|_| cut_off())
+    }
+
+    async fn start(
+        &self,
+        visit: Visit<'_>,
+        permit: Permit,
+        _: &Environment,
+    ) -> Result<Started, HostError> {
+        let (entry, is_local) = (permit.entry(), permit.step().place == Place::Operator);
+        let claim = |state: &mut State| {
+            if entry.starts_with("upgrade-") {
+                state.assert_may_start_upgrade();
+            }
+            if permit.proof().is_some() && !state.guard_passes() {
+                return Err(HostError("the node's own check refused the step".into()));
+            }
+            let is_new = state.claim(&visit.key, visit.number, &entry);
+            if is_new && !is_local {
+                state.run_step(&visit.key, &entry, false);
+            }
+            Ok(is_new)
+        };
+        if !self
+            .0
+            .write(&format!("start {entry}"), claim)
+            .await
+            .map_err(|_| cut_off())??
+        {
+            return Ok(Started::AlreadyClaimed);
+        }
+        if !is_local {
+            return Ok(Started::OnNode);
+        }
+        let sim = self.0.sim.clone();
+        let number = sim.state().run_step(&visit.key, &entry, true);
+        Ok(Started::Here(Box::pin(async move {
+            loop {
+                if let Some(status) = sim.state().steps[number].status {
+                    return (status, Vec::new());
+                }
+                sleep(Duration::from_millis(200)).await;
+            }
+        })))
+    }
+
+    async fn write_journal(
+        &self,
+        visit: Visit<'_>,
+        write: JournalWrite<'_>,
+    ) -> Result<(), JournalError> {
+        let Visit { key, number, .. } = visit;
+        let apply = |state: &mut State| {
+            let now = state.world.now;
+            let journal = state.visit(&key, number);
+            match write {
+                JournalWrite::Open => {}
+                JournalWrite::Close(how) => {
+                    (journal.closed, journal.closed_at) = (Some(how), Some(now.as_second()))
+                }
+                JournalWrite::Finish { entry, status, .. } => {
+                    state.set_state(&key, entry, StepState::Exited(status))
+                }
+                JournalWrite::Retire(entries) => {
+                    journal.has_retired_upgrade |=
+                        entries.iter().any(|entry| entry.starts_with("upgrade-"));
+                    journal.steps.retain(|name, _| !entries.contains(name));
+                }
+                JournalWrite::Watchdog { settings, .. } => {
+                    if state.claim(&key, number, WATCHDOG) {
+                        state.watchdog = Some(Watchdog {
+                            key: key.clone(),
+                            last_healthy: now,
+                            patience: settings.after,
+                        });
+                    }
+                }
+            }
+        };
+        self.0
+            .write("journal", apply)
+            .await
+            .map_err(|_| JournalError::Host(cut_off()))
+    }
+
+    async fn disconnect(&self, _: &str, _: bool) {}
+}

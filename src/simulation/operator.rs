@@ -1,0 +1,253 @@
+//! Runs command lines as an operator would, and follows the manual when one stops.
+
+use std::cell::{Cell, OnceCell};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::task::LocalSet;
+use tokio::time::sleep;
+
+use super::api::SimApi;
+use super::faults::{Faults, StepFault};
+use super::hosts::SimHosts;
+use super::state::{Process, Sim, State};
+use crate::commands::{self, Consent, NodeOptions};
+use crate::model::report::{Failure, Report};
+use crate::model::rule::{Rule, Severity};
+use crate::model::state::NodeState;
+use crate::plan::Plan;
+use crate::runner::{Context, Signals};
+use crate::testing::{NODE, World};
+
+const TICK: Duration = Duration::from_millis(200);
+const LONGEST_COMMAND: Duration = Duration::from_mins(20);
+
+/// The columns of the manual's table of ways out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Way {
+    GoOn = 1,
+    GiveUp = 2,
+}
+
+pub struct Operator {
+    pub sim: Sim,
+    pub plan: Plan,
+    runs: Cell<usize>,
+}
+
+/// Runs one history, and prints all of it if a property fails. Gives the number of its writes.
+pub fn history(
+    world: World,
+    plan: Plan,
+    faults: Faults,
+    seed: u8,
+    story: impl AsyncFnOnce(&Operator),
+) -> usize {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap();
+    let _entered = runtime.enter();
+    let sim = Sim::new(State::new(world, faults.clone(), seed));
+    sim.state().stamp();
+    let operator = Operator {
+        sim: sim.clone(),
+        plan,
+        runs: Cell::new(0),
+    };
+    if let Err(panic) = catch_unwind(AssertUnwindSafe(|| runtime.block_on(story(&operator)))) {
+        eprintln!("seed {seed}, {faults:?}\n{}", sim.state().log.join("\n"));
+        resume_unwind(panic);
+    }
+    sim.state().writes
+}
+
+impl Operator {
+    pub fn state(&self) -> NodeState {
+        self.sim.state().world.node().state().clone()
+    }
+
+    pub async fn wait(&self, span: Duration) {
+        tokio::select! {
+            biased;
+            () = sleep(span) => {}
+            () = self.run_world(None) => {}
+        }
+    }
+
+    async fn run_world(&self, api: Option<&SimApi>) {
+        loop {
+            sleep(TICK).await;
+            {
+                let mut state = self.sim.state();
+                state.run_kubernetes();
+                state.advance_steps();
+                state.meddle();
+                state.stamp();
+                state.assert_no_step_twice();
+            }
+            api.inspect(|api| api.deliver_events());
+        }
+    }
+
+    /// None if it was killed.
+    pub async fn run(&self, line: &str) -> Option<Report> {
+        self.sim.state().note(format!("$ {line}"));
+        self.runs.set(self.runs.get() + 1);
+        let (sender, signals) = Signals::channel();
+        let process = Rc::new(Process {
+            sim: self.sim.clone(),
+            killed: Notify::new(),
+            signals: sender,
+        });
+        let api = Rc::new(SimApi::new(Rc::clone(&process)));
+        let (clock, listener) = (self.sim.clone(), self.sim.clone());
+        let context = Context {
+            api: api.clone(),
+            hosts: Rc::new(SimHosts(Rc::clone(&process))),
+            plan: if line.contains("-f PLAN") {
+                self.plan.clone()
+            } else {
+                Plan::default()
+            },
+            signals,
+            clock: Rc::new(move || clock.state().world.now),
+            listener: Box::new(move |_, happening| {
+                listener.state().note(format!("{happening:.90?}"))
+            }),
+            lock: OnceCell::new(),
+        };
+        // Dropping the set ends the process's tasks, as a kill does.
+        let tasks = LocalSet::new();
+        let ended = tokio::select! {
+            biased;
+            () = process.killed.notified() => return None,
+            ended = tasks.run_until(self.call(&context, line)) => ended,
+            () = self.run_world(Some(&api)) => unreachable!(),
+            () = sleep(LONGEST_COMMAND) => panic!("{line} never ended"),
+        };
+        let report = ended.unwrap_or_else(|failure| Report::failed("", failure));
+        let messages: Vec<_> = report
+            .findings
+            .iter()
+            .map(|finding| (finding.rule, &finding.message))
+            .collect();
+        self.sim.state().note(format!(
+            "{:?}: {} {messages:?}",
+            report.outcome, report.summary
+        ));
+        Some(report)
+    }
+
+    async fn call(&self, context: &Context, line: &str) -> Result<Report, Failure> {
+        let words: Vec<&str> = line.split(' ').collect();
+        let consent = if words.contains(&"--dry-run") {
+            Consent::DryRun
+        } else {
+            Consent::Given
+        };
+        let on_node = |consent| NodeOptions {
+            node: NODE.into(),
+            consent,
+            limit: None,
+        };
+        let named = words.contains(&"NODE").then(|| NODE.to_owned());
+        match words[1] {
+            "apply" => {
+                self.sim.state().reruns_allowed += usize::from(words.contains(&"--retry"));
+                let identity = format!("run {}", self.runs.get());
+                let options = commands::apply::Options {
+                    consent,
+                    retry: named.into_iter().collect(),
+                    limits: Default::default(),
+                    identity,
+                };
+                Ok(commands::apply::run(context, &options).await)
+            }
+            "release" => {
+                // It closes the visit, so that the next apply begins anew.
+                self.sim.state().reruns_allowed += 1;
+                commands::release::run(context, named, words.contains(&"--abandon")).await
+            }
+            "drain" => commands::drain::run(context, &on_node(consent)).await,
+            "repair" => commands::repair::run(context, &on_node(consent), false).await,
+            "verify" => commands::verify::run(context, NODE).await,
+            "check" => commands::check::live(context, Severity::Blocker).await,
+            "scan" => commands::scan::live(context, named.as_slice(), Severity::Blocker).await,
+            "status" => commands::status::run(context, words.contains(&"PLAN")).await,
+            "snapshot" => commands::snapshot::run(context, "nowhere", |_| Ok(())).await,
+            other => panic!("there is no command {other}"),
+        }
+    }
+
+    /// **Every stopped state has a documented command that leaves it.** Runs those of `docs/recovery.md`, after
+    /// mending whatever a person has to, until the node is free.
+    pub async fn follow_the_manual(&self, way: Way, mut last: Option<Report>) {
+        self.mend_causes();
+        let mut calm_attempts = 0;
+        while self.state() != NodeState::Free {
+            calm_attempts += usize::from(!self.sim.state().is_chaotic());
+            assert!(
+                calm_attempts <= 5,
+                "the manual does not lead out of {}",
+                self.state().name()
+            );
+            self.mend_causes();
+            self.wait(Duration::from_secs(2)).await;
+            let commands = documented(&self.state(), way);
+            let has = |rule| {
+                last.iter()
+                    .flat_map(|report| &report.findings)
+                    .any(|finding| finding.rule == rule)
+            };
+            let keeps_anchor =
+                has(Rule::VolumeMounted) && matches!(self.state(), NodeState::Settling(_));
+            let needs_more = keeps_anchor
+                || has(Rule::NotConfirmed)
+                || (way == Way::GoOn && has(Rule::StepFailed));
+            let line = if needs_more {
+                commands.last()
+            } else {
+                commands.first()
+            }
+            .unwrap();
+            if line.contains("--abandon") {
+                self.sim.state().restart_kubelet();
+                self.wait(Duration::from_secs(5)).await;
+            }
+            last = self.run(line).await;
+        }
+        self.wait(Duration::from_secs(2)).await;
+    }
+
+    fn mend_causes(&self) {
+        let mut state = self.sim.state();
+        state.faults.replacements_fail = false;
+        for step in state
+            .steps
+            .iter_mut()
+            .filter(|step| step.fault == Some(StepFault::Hangs))
+        {
+            step.fault = Some(StepFault::Vanishes);
+        }
+    }
+}
+
+/// The commands in one cell of the table: the usual one, and then the one for a step, a kubelet or a mount that is stuck.
+fn documented(state: &NodeState, way: Way) -> Vec<&'static str> {
+    let start = format!("| `{}`", state.name());
+    let row = include_str!("../../docs/recovery.md")
+        .lines()
+        .find(|line| line.starts_with(&start));
+    let cell = row
+        .unwrap_or_else(|| panic!("the manual has no row for {start}"))
+        .split(" | ")
+        .nth(way as usize + 1);
+    cell.unwrap()
+        .split('`')
+        .filter(|text| text.starts_with("unmoor "))
+        .collect()
+}
