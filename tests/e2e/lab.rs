@@ -28,6 +28,7 @@ fn records_every_harm_and_leaves_nothing() {
 
     sees_a_start_under_each_kind_of_volume(&cluster.node("n1"));
     sees_mounts_that_only_another_namespace_has(&cluster, &app);
+    a_record_that_is_not_whole_fails(&cluster);
 
     let (dir, name) = (cluster.dir().path().to_owned(), cluster.dir().name());
     let backing_files: Vec<_> = fs::read_dir(dir.join("devices"))
@@ -118,4 +119,37 @@ fn sees_mounts_that_only_another_namespace_has(cluster: &Cluster, app: &Workload
     );
     drop(holder);
     wait_until("the node to be clean", || node.mounts().is_empty());
+}
+
+fn a_record_that_is_not_whole_fails(cluster: &Cluster) {
+    cluster.clear_records();
+    let truth = || cluster.try_truth().map(drop);
+    let audit = || cluster.try_audit().map(drop);
+    let spoiled = |file: &str, without: Option<&str>, read: &dyn Fn() -> anyhow::Result<()>| {
+        let path = cluster.dir().join(file);
+        let aside = path.with_extension("aside");
+        fs::rename(&path, &aside).unwrap();
+        if let Some(word) = without {
+            let whole = fs::read_to_string(&aside).unwrap();
+            let rest = whole.split_inclusive('\n').filter(|it| !it.contains(word));
+            fs::write(&path, rest.collect::<String>()).unwrap();
+        }
+        let refusal = read().expect_err("a spoiled record was read");
+        fs::rename(&aside, &path).unwrap();
+        read().unwrap();
+        format!("{refusal:#}")
+    };
+    for (without, reason) in [
+        (None, "cannot read"),
+        (Some("booted"), "lacks the boot of n1"),
+        (Some("kubelet-started"), "lacks the first kubelet start"),
+        (Some("detached"), "has become shorter"),
+    ] {
+        let refusal = spoiled("truth.jsonl", without, &truth);
+        assert!(refusal.contains(reason), "{refusal}");
+    }
+    for (without, reason) in [(None, "cannot read"), (Some("/lab/"), "first request")] {
+        let refusal = spoiled("audit.jsonl", without, &audit);
+        assert!(refusal.contains(reason), "{refusal}");
+    }
 }

@@ -5,12 +5,16 @@ use serde_json::{Value, json};
 
 use crate::api::LAB_USER;
 
+/// The lab asks for this path once, as the cluster starts. A log without that request has lost its beginning.
+pub(crate) const OPENING: &str = "/lab/audit-opens";
+
 pub(crate) fn policy() -> Value {
     json!({
         "apiVersion": "audit.k8s.io/v1",
         "kind": "Policy",
         "omitStages": ["RequestReceived", "ResponseStarted"],
         "rules": [
+            {"level": "Metadata", "nonResourceURLs": [OPENING]},
             {"level": "None", "users": ["system:apiserver", LAB_USER]},
             {"level": "Metadata", "verbs": ["get", "list", "watch"]},
             {"level": "Request"},

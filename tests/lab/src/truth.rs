@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::ClusterDir;
@@ -71,7 +71,6 @@ pub(crate) fn record(dir: &ClusterDir, node: &str, event: Event) -> Result<()> {
     let line = serde_json::to_string(&entry)? + "\n";
     Ok(File::options()
         .append(true)
-        .create(true)
         .open(dir.truth())?
         .write_all(line.as_bytes())?)
 }
@@ -90,6 +89,18 @@ pub struct Truth {
 }
 
 impl Truth {
+    /// Fails unless this is a record from the cluster's start: it then has each node's boot and first kubelet.
+    pub(crate) fn check_beginning(&self, nodes: &[String]) -> Result<()> {
+        for node in nodes {
+            ensure!(self.boots(node) > 0, "it lacks the boot of {node}");
+            ensure!(
+                !self.kubelet_starts(node).is_empty(),
+                "it lacks the first kubelet start of {node}"
+            );
+        }
+        Ok(())
+    }
+
     pub fn kubelet_starts(&self, node: &str) -> Vec<&Kubelet> {
         self.events_on(node)
             .filter_map(|event| match event {

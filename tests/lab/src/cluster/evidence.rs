@@ -3,14 +3,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 
 use super::Cluster;
-use crate::audit::Request;
+use crate::audit::{self, Request};
 use crate::home;
 use crate::truth::Truth;
-use crate::wait::OrFail;
+use crate::wait::{OrFail, PATIENCE, poll};
 
 /// How much of the truth and of the audit log has been cleared, in bytes.
 #[derive(Clone, Copy, Default)]
@@ -23,24 +23,54 @@ impl Cluster {
     /// The lab's record since the cluster was ready, or since [`Self::clear_records`].
     #[track_caller]
     pub fn truth(&self) -> Truth {
-        Truth {
-            entries: parse_lines(&self.dir.truth(), self.offsets().truth).or_fail(),
-        }
+        self.try_truth().or_fail()
+    }
+
+    /// Fails unless the record is whole, since an empty one would show no harm.
+    pub fn try_truth(&self) -> Result<Truth> {
+        let read = || {
+            ensure!(self.dir.is_kept(), "its keeper has ended");
+            let lines = whole_lines(&self.dir.truth())?;
+            let entries = parse_from(&lines, 0)?;
+            Truth { entries }.check_beginning(&self.dir.spec()?.node_names())?;
+            let entries = parse_from(&lines, self.offsets().truth)?;
+            Ok(Truth { entries })
+        };
+        read().context("the lab's record is not whole")
     }
 
     /// The audit log since the cluster was ready, or since [`Self::clear_records`].
     #[track_caller]
     pub fn audit(&self) -> Vec<Request> {
-        parse_lines(&self.dir.audit(), self.offsets().audit).or_fail()
+        self.try_audit().or_fail()
+    }
+
+    /// Fails unless the log is whole, since an empty one would show no change.
+    pub fn try_audit(&self) -> Result<Vec<Request>> {
+        let read = || {
+            let lines = whole_lines(&self.dir.audit())?;
+            let mut each = lines.split(|byte| *byte == b'\n');
+            ensure!(
+                each.any(|line| String::from_utf8_lossy(line).contains(audit::OPENING)),
+                "it lacks the lab's first request"
+            );
+            parse_from(&lines, self.offsets().audit)
+        };
+        read().context("the audit log is not whole")
     }
 
     /// Makes [`Self::truth`] and [`Self::audit`] start from now.
+    #[track_caller]
     pub fn clear_records(&self) {
-        let (truth, audit) = (
-            whole_lines(&self.dir.truth()).len(),
-            whole_lines(&self.dir.audit()).len(),
-        );
+        let [truth, audit] =
+            [self.dir.truth(), self.dir.audit()].map(|path| whole_lines(&path).or_fail().len());
         *self.cleared.lock().expect("no panic holds it") = Offsets { truth, audit };
+    }
+
+    /// Makes the request with which a whole audit log begins.
+    pub(super) fn open_audit_log(&self) -> Result<()> {
+        self.api.find(audit::OPENING)?;
+        poll("the audit log", PATIENCE, || self.try_audit().ok()).map(drop)
     }
 
     fn offsets(&self) -> Offsets {
@@ -114,21 +144,21 @@ impl Cluster {
 }
 
 /// Leaves out a line that is still being written.
-fn whole_lines(path: &Path) -> Vec<u8> {
-    let mut bytes = fs::read(path).unwrap_or_default();
+fn whole_lines(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     bytes.truncate(
         bytes
             .iter()
             .rposition(|byte| *byte == b'\n')
             .map_or(0, |end| end + 1),
     );
-    bytes
+    Ok(bytes)
 }
 
-fn parse_lines<T: DeserializeOwned>(path: &Path, offset: usize) -> serde_json::Result<Vec<T>> {
-    serde_json::Deserializer::from_slice(&whole_lines(path)[offset..])
-        .into_iter()
-        .collect()
+fn parse_from<T: DeserializeOwned>(lines: &[u8], offset: usize) -> Result<Vec<T>> {
+    let rest = lines.get(offset..).context("it has become shorter")?;
+    let values = serde_json::Deserializer::from_slice(rest).into_iter();
+    Ok(values.collect::<Result<_, _>>()?)
 }
 
 fn last<T>(all: &[T], count: usize) -> &[T] {

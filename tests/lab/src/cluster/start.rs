@@ -120,6 +120,7 @@ impl ClusterSpec {
             .try_for_each(fs::create_dir)?;
         link_or_copy(lab_program(), &dir.lab_program())?;
         credentials::write(dir, self)?;
+        File::create(dir.truth())?;
         fs::write(dir.join("audit-policy.json"), audit::policy().to_string())?;
         fs::write(dir.join("busybox.tar"), image::busybox()?)?;
         for (index, (name, spec)) in self.node_names().iter().zip(&self.nodes).enumerate() {
@@ -144,6 +145,7 @@ impl Cluster {
     fn bring_up(&self, spec: &ClusterSpec) -> Result<()> {
         self.try_start_component(Component::Etcd)?;
         self.try_start_component(Component::ApiServer)?;
+        self.open_audit_log()?;
         // Made before the controllers start, as they would back off from a namespace that has no account yet.
         let accounts = ["default", "kube-system"].map(|namespace| {
             json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": namespace, "name": "default"}})
