@@ -2,6 +2,7 @@
 # Becomes the kubelet, once the lab has recorded what is mounted.
 set -eu
 exec >>/var/log/kubelet.log 2>&1
+echo 'lab: launching the kubelet'
 gates=$(cat /etc/lab/gates)
 minor=$(cut -d . -f 2 /etc/lab/version)
 

@@ -9,6 +9,7 @@ mod pod;
 mod resources;
 mod spec;
 mod start;
+mod takeover;
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};

@@ -1,13 +1,14 @@
 //! One node of a running cluster.
 
+use anyhow::Context;
 use serde_json::{Value, json};
 
-use super::{Cluster, Pod};
+use super::{Cluster, Pod, takeover};
 use crate::api::{is_ready, items, text};
 use crate::keeper::Request;
 use crate::mounts::{self, Mount};
 use crate::process::{Output, Process, capture};
-use crate::wait::{OrFail, wait_until};
+use crate::wait::{OrFail, PATIENCE, poll, wait_until};
 
 pub struct Node<'a> {
     cluster: &'a Cluster,
@@ -185,7 +186,7 @@ impl<'a> Node<'a> {
         );
     }
 
-    /// Changes the kubelet with no drain, and waits until the new one is Ready.
+    /// Changes the kubelet with no drain, and waits until the new one is Ready and has taken over the pods.
     #[track_caller]
     pub fn set_kubelet(&self, version: &str, gates: &str) {
         crate::install::ensure_installed(&[version]).or_fail();
@@ -198,7 +199,7 @@ impl<'a> Node<'a> {
         });
     }
 
-    /// Restarts the kubelet, or starts a stopped one, and waits until it is Ready.
+    /// Restarts the kubelet, or starts a stopped one, and waits until it is Ready and has taken over the pods.
     #[track_caller]
     pub fn restart_kubelet(&self) {
         self.replace_kubelet(|| drop(self.sh("restart-kubelet")));
@@ -210,7 +211,7 @@ impl<'a> Node<'a> {
         self.cluster.tell(&Request::Stop(self.name.clone()));
     }
 
-    /// Boots the node, and waits until it is Ready under a new boot id.
+    /// Boots the node, and waits until it is Ready under a new boot id and has taken over the pods.
     #[track_caller]
     pub fn power_on(&self) {
         let boot_id = |node: &Value| text(node, "/status/nodeInfo/bootID").to_owned();
@@ -221,6 +222,7 @@ impl<'a> Node<'a> {
                 .find("Node", &self.name)
                 .is_some_and(|node| Some(boot_id(&node)) != before && is_ready(&node))
         });
+        self.wait_for_takeover();
     }
 
     #[track_caller]
@@ -236,15 +238,31 @@ impl<'a> Node<'a> {
         String::from_utf8_lossy(&log).into_owned()
     }
 
+    /// Waits until the newest kubelet has set up every volume of each running pod, so that a pod can be deleted
+    /// without meeting "not registered". Call it after a script or a plan has restarted a kubelet under pods.
+    #[track_caller]
+    pub fn wait_for_takeover(&self) {
+        let mut left = Vec::new();
+        let what = format!("the kubelet of {} to take over its pods", self.name);
+        poll(&what, PATIENCE, || {
+            let log = self.kubelet_log();
+            left = self.pods();
+            left.retain(|pod| !takeover::is_taken_over(pod, takeover::newest(&log)));
+            left.is_empty().then_some(())
+        })
+        .with_context(|| format!("{left:?} are left"))
+        .or_fail();
+    }
+
     /// The old kubelet's Ready lingers, so this waits for a heartbeat written after the new one had registered.
     #[track_caller]
     fn replace_kubelet(&self, replace: impl FnOnce()) {
-        let registrations = || {
-            self.kubelet_log()
-                .matches("Successfully registered node")
-                .count()
+        let launches = takeover::launches(&self.kubelet_log());
+        let has_registered = || {
+            let log = self.kubelet_log();
+            takeover::launches(&log) > launches
+                && takeover::newest(&log).contains("Successfully registered node")
         };
-        let before = registrations();
         let ready = |node: &Value| {
             items(node, "/status/conditions")
                 .iter()
@@ -258,10 +276,11 @@ impl<'a> Node<'a> {
             .and_then(ready);
         replace();
         wait_until(&format!("the new kubelet of {}", self.name), || {
-            registrations() > before && {
+            has_registered() && {
                 let node = self.object();
                 is_ready(&node) && ready(&node) != old
             }
         });
+        self.wait_for_takeover();
     }
 }
