@@ -245,9 +245,9 @@ impl<'a> Node<'a> {
         let mut left = Vec::new();
         let what = format!("the kubelet of {} to take over its pods", self.name);
         poll(&what, PATIENCE, || {
-            let log = self.kubelet_log();
+            let (log, node) = (self.kubelet_log(), self.object());
             left = self.pods();
-            left.retain(|pod| !takeover::is_taken_over(pod, takeover::newest(&log)));
+            left.retain(|pod| !takeover::is_taken_over(pod, takeover::newest(&log), &node));
             left.is_empty().then_some(())
         })
         .with_context(|| format!("{left:?} are left"))

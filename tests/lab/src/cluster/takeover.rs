@@ -5,18 +5,19 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::Value;
+
 use super::Pod;
 use crate::api::{items, text};
+use crate::csi::disk_name;
 
-/// What `launch.sh` logs before each kubelet.
+/// What a node logs before each kubelet.
 const LAUNCH: &str = "lab: launching the kubelet";
 
-/// What a kubelet logs once it has done all that it can for a volume.
-const OUTCOMES: [&str; 3] = [
+/// What a kubelet logs once it has set up a volume.
+const OUTCOMES: [&str; 2] = [
     "MountVolume.SetUp succeeded for volume ",
     "MapVolume.MapPodDevice succeeded for volume ",
-    // After CSI migration is turned on under a pod, the controller manager takes minutes to attach by the new name.
-    "Volume not attached according to node status for volume ",
 ];
 
 pub(super) fn launches(log: &str) -> usize {
@@ -28,8 +29,8 @@ pub(super) fn newest(log: &str) -> &str {
     log.rsplit_once(LAUNCH).map_or("", |(_, newest)| newest)
 }
 
-/// Whether a kubelet's own log shows that nothing is left to take over of this pod.
-pub(super) fn is_taken_over(pod: &Pod, log: &str) -> bool {
+/// Whether a kubelet's own log and status show that nothing is left to take over of this pod.
+pub(super) fn is_taken_over(pod: &Pod, log: &str, node: &Value) -> bool {
     if pod.phase() != "Running" || pod.is_terminating() {
         return true;
     }
@@ -37,12 +38,32 @@ pub(super) fn is_taken_over(pod: &Pod, log: &str) -> bool {
     let uid = pod.object["metadata"]["annotations"]["kubernetes.io/config.mirror"]
         .as_str()
         .unwrap_or(&pod.uid);
-    let settled: BTreeSet<_> = log
+    let mut settled: BTreeSet<_> = log
         .lines()
         .filter(|line| line.contains(uid))
         .filter_map(settled_volume)
         .collect();
+    let claims = items(&pod.object, "/spec/volumes")
+        .iter()
+        .map(|volume| text(volume, "/persistentVolumeClaim/claimName"));
+    settled.extend(claims.filter(|claim| awaits_migrated_attachment(node, claim)));
     settled.len() >= volumes_in_use(pod)
+}
+
+/// When CSI migration is turned on under a pod, the kubelet asks for the disk by its new name and can do no more: the
+/// controller manager takes minutes to attach it.
+fn awaits_migrated_attachment(node: &Value, disk: &str) -> bool {
+    let is_it = |name: &str| {
+        name.split_once('^')
+            .is_some_and(|(_, handle)| handle.starts_with("mig_") && disk_name(handle) == disk)
+    };
+    let mut asked_for = items(node, "/status/volumesInUse")
+        .iter()
+        .filter_map(Value::as_str);
+    let mut attached = items(node, "/status/volumesAttached")
+        .iter()
+        .map(|volume| text(volume, "/name"));
+    asked_for.any(is_it) && !attached.any(is_it)
 }
 
 fn settled_volume(line: &str) -> Option<&str> {
@@ -98,7 +119,11 @@ mod tests {
             (format!("{LAUNCH}\n{data}{data}{failed}"), false),
             (format!("{LAUNCH}\n{token}{LAUNCH}\n{data}"), false),
         ] {
-            assert_eq!(is_taken_over(&pod, newest(&log)), expected, "{log}");
+            assert_eq!(
+                is_taken_over(&pod, newest(&log), &json!({})),
+                expected,
+                "{log}"
+            );
         }
     }
 }
