@@ -1,16 +1,20 @@
 //! What can go wrong in the middle of a run. Each fault is judged by the lab's record, and ends with a clean cluster.
 
 mod access;
+mod control_plane;
 mod crashes;
 mod failures;
 mod machines;
 mod outages;
 mod stalls;
+mod stops;
 
 use unmoor_lab::prelude::*;
 
 pub fn scenarios() -> Vec<Scenario> {
     let topics = [
+        stops::scenarios(),
+        control_plane::scenarios(),
         crashes::scenarios(),
         failures::scenarios(),
         machines::scenarios(),
