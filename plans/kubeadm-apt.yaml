@@ -1,6 +1,6 @@
 # Upgrades nodes that kubeadm set up on Debian or Ubuntu, from Kubernetes' own package repository.
 # Upgrade the control plane first (`kubeadm upgrade apply`), and go one minor release at a time.
-# The steps follow kubeadm's "Upgrading Linux nodes". They have not been run against a kubeadm cluster.
+# The steps follow kubeadm's "Upgrading Linux nodes".
 apiVersion: unmoor/v1
 kind: UpgradePlan
 metadata:

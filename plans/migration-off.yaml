@@ -1,7 +1,7 @@
 # Hands migrated RBD volumes back to the in-tree plugin. docs/plan.md lists the other plugins' gates.
 # Leave the gate on in kube-controller-manager and kube-scheduler until every node is done.
 # With kubeadm, also take it out of the kubelet-config ConfigMap, or the next `kubeadm upgrade` turns it on again.
-# This file has not been run against any distribution; it assumes a systemd unit named kubelet.
+# It assumes a systemd unit named kubelet.
 apiVersion: unmoor/v1
 kind: UpgradePlan
 metadata:

@@ -1,7 +1,7 @@
 # Hands in-tree RBD volumes to the CSI driver, on kubelets from 1.24 to 1.30. docs/plan.md lists the other plugins' gates.
 # First run the driver on every node, and set the gate on kube-controller-manager and kube-scheduler.
 # With kubeadm, also set it in the kubelet-config ConfigMap, or the next `kubeadm upgrade` turns it off again.
-# This file has not been run against any distribution; it assumes a systemd unit named kubelet.
+# It assumes a systemd unit named kubelet.
 apiVersion: unmoor/v1
 kind: UpgradePlan
 metadata:

@@ -1,6 +1,5 @@
 # Installs the OS's updates and reboots, with apt or dnf. Hold or exclude the Kubernetes packages, as kubeadm advises.
 # A plan with no target runs once on each node under its name: give the next round a new one.
-# The steps have not been run against any distribution.
 apiVersion: unmoor/v1
 kind: UpgradePlan
 metadata:

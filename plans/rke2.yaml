@@ -1,6 +1,6 @@
 # Upgrades RKE2 agents with RKE2's install script, whether they came from a tarball or from RPMs.
 # An RKE2 server brings its API server with it, and must be upgraded first: see "k3s and RKE2" in docs/plan.md.
-# The steps follow RKE2's "Manual Upgrades". They have not been run against RKE2.
+# The steps follow RKE2's "Manual Upgrades".
 apiVersion: unmoor/v1
 kind: UpgradePlan
 metadata:
