@@ -165,7 +165,7 @@ fn was_kept_out(view: &NodeView, pod: &Pod) -> bool {
     let Some(owner) = &pod.owner else {
         return false;
     };
-    let was_evicted = view.node.record.has_evicted_from(pod);
+    let was_evicted = view.node.record.has_evicted_from(pod.owner_uid());
     let waits_for_the_fence = match owner.kind.as_str() {
         "DaemonSet" => {
             (was_evicted || pod.has_counted_volume()) && !pod.placement.node_affinity.is_empty()

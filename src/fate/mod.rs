@@ -145,5 +145,6 @@ fn is_pinned(cluster: &Cluster, pod: &Pod) -> bool {
 }
 
 fn came_back(cluster: &Cluster, node: &Node, pod: &Pod) -> bool {
-    (node.record.has_evicted_from(pod) || is_pinned(cluster, pod)) && is_past_fence(cluster, pod)
+    (node.record.has_evicted_from(pod.owner_uid()) || is_pinned(cluster, pod))
+        && is_past_fence(cluster, pod)
 }

@@ -194,11 +194,17 @@ mod tests {
 
     use super::*;
     use crate::model::host::HostPath;
+    use crate::safety::GUARD_SCRIPT;
     use crate::upstream::paths::tests::{UID, samples};
 
     fn guard_passes(table: &str, allowed: &str) -> bool {
         let mut child = Command::new("sh")
-            .args(["-c", &STEP, "step.sh", "unused", "find_volume", allowed])
+            .args([
+                "-c",
+                &format!("{GUARD_SCRIPT}find_volume \"$1\""),
+                "guard.sh",
+                allowed,
+            ])
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .spawn()
@@ -237,6 +243,26 @@ mod tests {
         assert!(guard_passes(&table, &format!("other {key}")));
         assert!(!guard_passes(&table, &format!("{key}2")));
         assert!(!guard_passes(&table.replace("complete\n", ""), &key));
+    }
+
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn no_step_is_claimed_on_a_proof_from_another_boot() {
+        let journal = tempfile::tempdir().unwrap();
+        let script = STEP.replace("/var/lib/unmoor", journal.path().to_str().unwrap());
+        for operation in [&["claim", "e"][..], &["start", "e", "", "true"]] {
+            let mut command = Command::new("sh");
+            command
+                .args(["-c", &script, "step.sh", "key/1"])
+                .args(operation);
+            let output = command
+                .args(["guard", "", "an earlier boot"])
+                .output()
+                .unwrap();
+            assert_eq!(output.status.code(), Some(11));
+            assert!(output.stdout.starts_with(b"this is not the boot"));
+            assert!(!journal.path().join("key/1/e").exists());
+        }
     }
 
     #[cfg(target_os = "linux")]

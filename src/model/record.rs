@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::finding::ObjectRef;
 use super::host::Device;
-use super::pod::Pod;
+
 use super::state::NodeState;
 
 /// Annotations that keep autoscalers from removing a node.
@@ -55,10 +55,10 @@ impl Record {
         }
     }
 
-    /// Whether a pod of the same controller has been evicted.
-    pub fn has_evicted_from(&self, pod: &Pod) -> bool {
+    /// Whether a pod of this controller has been evicted.
+    pub fn has_evicted_from(&self, owner_uid: Option<&str>) -> bool {
         self.evicted
             .iter()
-            .any(|evicted| pod.owner_uid() == Some(&evicted.uid))
+            .any(|evicted| owner_uid == Some(&evicted.uid))
     }
 }

@@ -55,7 +55,7 @@ impl Requirement {
     }
 }
 
-/// All of the requirements must hold; none at all selects everything.
+/// All of the requirements must be met; none at all selects everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Selector(pub Vec<Requirement>);
 

@@ -1,12 +1,11 @@
 //! The plan's JSON Schema, for editors.
 
+use schemars::Schema;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
-use schemars::{Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
-use super::load::Document;
-use crate::model::rule::Rule;
+use super::document::Document;
 
 pub fn json_schema() -> Value {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
@@ -49,19 +48,6 @@ fn match_the_loader(schema: &mut Schema) {
             }
         }
     }
-}
-
-pub(super) fn waivable_rule(_: &mut SchemaGenerator) -> Schema {
-    let names: Vec<&str> = Rule::ALL
-        .iter()
-        .filter(|rule| rule.is_waivable())
-        .map(|rule| rule.name())
-        .collect();
-    schemars::json_schema!({"type": "string", "enum": names})
-}
-
-pub(super) fn count_or_percent(_: &mut SchemaGenerator) -> Schema {
-    schemars::json_schema!({"type": ["integer", "string"], "minimum": 1, "pattern": "^[0-9]+ ?%?$"})
 }
 
 /// Every key as a pair of its section and its name: `("spec.steps.upgrade[]", "run")`.

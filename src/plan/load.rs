@@ -1,13 +1,14 @@
 //! From the bytes of a file to a valid plan, or to one error that points at its line.
 
-use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::decode::Decoder;
-use super::schema::{Metadata, Plan, Spec};
+use super::document::{Document, KIND};
+use super::schema::Plan;
 use super::source::{self, Position};
 use super::validate;
 use super::yaml::{self, Problem, Value};
+use crate::formats::API_VERSION;
 use crate::model::report::Failure;
 use crate::model::text::printable;
 
@@ -15,22 +16,6 @@ use crate::model::text::printable;
 pub const MAX_BYTES: usize = 1 << 20;
 
 const MAX_MESSAGE_BYTES: usize = 400;
-
-pub(super) use crate::formats::API_VERSION;
-pub(super) const KIND: &str = "UpgradePlan";
-
-/// One change to the kubelets of some nodes.
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-#[schemars(title = KIND, extend("required" = ["apiVersion", "kind", "metadata", "spec"]))]
-pub(super) struct Document {
-    #[schemars(extend("const" = API_VERSION))]
-    api_version: String,
-    #[schemars(extend("const" = KIND))]
-    kind: String,
-    metadata: Metadata,
-    spec: Spec,
-}
 
 /// `name` is how errors refer to the file.
 pub fn load(name: &str, bytes: &[u8]) -> Result<Plan, Failure> {

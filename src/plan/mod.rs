@@ -1,6 +1,7 @@
 //! The plan: its schema, loading and validation. The only user of YAML.
 
 mod decode;
+mod document;
 mod json_schema;
 pub mod kubelet_config;
 mod load;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::str::FromStr;
+
 use std::time::Duration;
 
 use jiff::SignedDuration;
@@ -11,7 +11,6 @@ use jiff::tz::{TimeZone, TimeZoneDatabase};
 use serde::Deserialize;
 use serde::de::{self, Deserializer, IntoDeserializer, Visitor};
 
-use super::schema::{MaxUnavailable, SshAddress, Via};
 use super::yaml::Problem;
 use crate::model::rule::Rule;
 use crate::model::selector::Selector;
@@ -136,27 +135,6 @@ impl Spelt for Rule {
     }
 }
 
-impl Spelt for MaxUnavailable {
-    fn read(text: &str) -> Result<Self, String> {
-        let limit = match text.strip_suffix('%') {
-            Some(percent) => percent
-                .trim()
-                .parse()
-                .ok()
-                .filter(|percent| (1..=100).contains(percent))
-                .map(Self::Percent),
-            None => text
-                .parse()
-                .ok()
-                .filter(|&count| count > 0)
-                .map(Self::Count),
-        };
-        limit.ok_or_else(|| {
-            format!("{text:?} is neither a number of nodes from 1, nor a share from 1% to 100%")
-        })
-    }
-}
-
 impl Spelt for Weekday {
     fn read(text: &str) -> Result<Self, String> {
         let lower = text.to_lowercase();
@@ -191,42 +169,7 @@ impl Spelt for TimeZone {
     }
 }
 
-fn variant<'de, T: Deserialize<'de>>(text: &str) -> Result<T, String> {
+/// One word of an enum, as a plan writes it.
+pub(super) fn variant<'de, T: Deserialize<'de>>(text: &str) -> Result<T, String> {
     T::deserialize(text.into_deserializer()).map_err(|problem: Problem| problem.message)
-}
-
-impl FromStr for Via {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        variant(text)
-    }
-}
-
-impl fmt::Display for Via {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
-}
-
-impl FromStr for SshAddress {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        variant(text)
-    }
-}
-
-impl SshAddress {
-    /// The type of the address in a Node's status, or `Name`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::InternalIP => "InternalIP",
-            Self::ExternalIP => "ExternalIP",
-            Self::Hostname => "Hostname",
-            Self::InternalDNS => "InternalDNS",
-            Self::ExternalDNS => "ExternalDNS",
-            Self::Name => "Name",
-        }
-    }
 }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::load::{API_VERSION, KIND};
+use super::document::KIND;
+use crate::formats::API_VERSION;
 use crate::model::cluster::Cluster;
 use crate::model::node::Node;
 use crate::model::text::{count, some_of};

@@ -53,8 +53,8 @@ impl<'a> Key<'a> {
             .try_for_each(|(index, item)| check(key(index), item))
     }
 
-    fn must(&self, holds: bool, demand: impl Display) -> Verdict {
-        if holds {
+    fn must(&self, is_met: bool, demand: impl Display) -> Verdict {
+        if is_met {
             Ok(())
         } else {
             Err(Problem::new(

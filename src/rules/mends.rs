@@ -62,12 +62,12 @@ pub fn unmounts(inventory: &Inventory, is_due: impl Fn(&VolumeMount) -> bool) ->
         .filter(|mount| mount.at.place.pod().is_some())
         .map(|mount| mount.mount.device)
         .collect();
-    let held = inventory
+    let busy = inventory
         .mounts
         .iter()
         .filter(|mount| !mount.holders.is_empty())
         .map(|mount| mount.mount.device);
-    let held: HashSet<_> = held
+    let busy: HashSet<_> = busy
         .chain(
             inventory
                 .strays
@@ -77,7 +77,7 @@ pub fn unmounts(inventory: &Inventory, is_due: impl Fn(&VolumeMount) -> bool) ->
         )
         .collect();
     chosen.retain(|mount| {
-        !held.contains(&mount.mount.device)
+        !busy.contains(&mount.mount.device)
             && (mount.at.place.pod().is_some() || !published.contains(&mount.mount.device))
     });
 

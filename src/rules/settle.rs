@@ -20,7 +20,7 @@ pub fn unlisted_owners<'a>(
     pods: impl Iterator<Item = &'a Pod>,
 ) -> Vec<Evicted> {
     let mut owners: Vec<Evicted> = Vec::new();
-    for pod in pods.filter(|pod| pod.is_live() && !node.record.has_evicted_from(pod)) {
+    for pod in pods.filter(|pod| pod.is_live() && !node.record.has_evicted_from(pod.owner_uid())) {
         let Some(owner) = &pod.owner else { continue };
         if owners.iter().all(|known| known.uid != owner.uid) {
             owners.push(Evicted {

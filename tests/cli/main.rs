@@ -3,6 +3,7 @@
 mod documents;
 mod drain;
 mod failures;
+mod layers;
 mod plans;
 mod print;
 mod run;

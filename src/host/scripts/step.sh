@@ -132,6 +132,6 @@ watch() {
 operation=$2
 shift 2
 case $operation in
-open | start | claim | finish | retire | close | watch | find_volume) "$operation" "$@" ;;
+open | start | claim | finish | retire | close | watch) "$operation" "$@" ;;
 *) exit 2 ;;
 esac

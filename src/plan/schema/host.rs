@@ -1,7 +1,12 @@
 //! The keys below `spec.host`.
 
+use std::fmt;
+use std::str::FromStr;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
+
+use crate::plan::spelling::variant;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -67,6 +72,42 @@ impl Default for HostPod {
             image: "busybox:1.37".into(),
             namespace: "kube-system".into(),
             image_pull_secrets: Vec::new(),
+        }
+    }
+}
+
+impl FromStr for Via {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        variant(text)
+    }
+}
+
+impl fmt::Display for Via {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl FromStr for SshAddress {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        variant(text)
+    }
+}
+
+impl SshAddress {
+    /// The type of the address in a Node's status, or `Name`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::InternalIP => "InternalIP",
+            Self::ExternalIP => "ExternalIP",
+            Self::Hostname => "Hostname",
+            Self::InternalDNS => "InternalDNS",
+            Self::ExternalDNS => "ExternalDNS",
+            Self::Name => "Name",
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod host;
 mod rollout;
+mod shapes;
 mod steps;
 
 use std::time::Duration;
@@ -11,8 +12,8 @@ use serde::Deserialize;
 
 pub use self::host::*;
 pub use self::rollout::*;
+use self::shapes::{count_or_percent, waivable_rule};
 pub use self::steps::*;
-use super::json_schema::{count_or_percent, waivable_rule};
 use super::spelling::spelt;
 use crate::formats::journal::JournalKey;
 use crate::model::node::Node;

@@ -7,8 +7,8 @@ use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::plan::json_schema::count_or_percent;
-use crate::plan::spelling::{spelt, weekdays};
+use super::shapes::count_or_percent;
+use crate::plan::spelling::{Spelt, spelt, weekdays};
 
 /// `1` or `25%`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,4 +119,25 @@ pub struct Webhook {
     pub url: Option<String>,
     /// The environment variable that holds the URL.
     pub url_env: Option<String>,
+}
+
+impl Spelt for MaxUnavailable {
+    fn read(text: &str) -> Result<Self, String> {
+        let limit = match text.strip_suffix('%') {
+            Some(percent) => percent
+                .trim()
+                .parse()
+                .ok()
+                .filter(|percent| (1..=100).contains(percent))
+                .map(Self::Percent),
+            None => text
+                .parse()
+                .ok()
+                .filter(|&count| count > 0)
+                .map(Self::Count),
+        };
+        limit.ok_or_else(|| {
+            format!("{text:?} is neither a number of nodes from 1, nor a share from 1% to 100%")
+        })
+    }
 }

@@ -243,7 +243,7 @@ fn a_fence_term_spares_a_plugin_that_its_selector_would_catch() {
             .map(|term| term.selector)
             .collect()
     });
-    let held = |labels: &crate::model::selector::Labels| {
+    let is_fenced = |labels: &crate::model::selector::Labels| {
         let labels = labels
             .clone()
             .into_iter()
@@ -251,7 +251,7 @@ fn a_fence_term_spares_a_plugin_that_its_selector_would_catch() {
             .collect();
         selectors.iter().any(|selector| selector.matches(&labels))
     };
-    assert!(held(
+    assert!(is_fenced(
         &world
             .cluster
             .workloads
@@ -260,5 +260,5 @@ fn a_fence_term_spares_a_plugin_that_its_selector_would_catch() {
             .template
             .labels
     ));
-    assert!(!held(&plugin.template.labels));
+    assert!(!is_fenced(&plugin.template.labels));
 }

@@ -1,10 +1,12 @@
 //! Carries out the engine's actions on one node, and keeps what the engine may remember of them.
 
+mod evictions;
+mod steps;
+
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
@@ -12,9 +14,10 @@ use super::action_error::ActionError;
 use super::context::Context;
 use super::host_link::HostLink;
 use super::local_step::LocalStepTask;
+
 use super::lock::LockState;
 use super::preflight;
-use crate::engine::{Action, Eviction, LocalStep, Memory, Refusal};
+use crate::engine::{Action, Memory};
 use crate::model::event::Happening;
 use crate::model::finding::Finding;
 use crate::model::journal::WATCHDOG;
@@ -25,16 +28,10 @@ use crate::model::pod::{Pod, PodRef, Role};
 use crate::model::record::Record;
 use crate::model::report::Failure;
 use crate::model::rule::{Rule, Severity};
-use crate::ports::{
-    Environment, EvictionAnswer, HostError, JournalError, JournalWrite, NodePatch, Started,
-};
-use crate::rules::{inspect, unclean};
-use crate::safety::{Clean, Launch, Moment};
+use crate::ports::{HostError, JournalWrite, NodePatch};
+use crate::rules::unclean;
+use crate::safety::{Clean, Moment};
 use crate::view::NodeView;
-
-const EVICTIONS_AT_ONCE: usize = 16;
-/// A budget that seems open and still refuses is asked again after this long.
-const BUDGET_PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) struct Executor<'a> {
     context: &'a Context,
@@ -324,80 +321,6 @@ impl<'a> Executor<'a> {
         Ok(())
     }
 
-    async fn evict(&mut self, queues: Vec<Vec<Eviction>>) -> Result<(), ActionError> {
-        let queues = stream::iter(queues).map(|queue| self.evict_in_turn(queue));
-        let answers: Vec<Vec<_>> = queues.buffer_unordered(EVICTIONS_AT_ONCE).collect().await;
-        let (mut going, mut refused) = (Vec::new(), Vec::new());
-        for (Eviction { pod, circumstances }, answer) in answers.into_iter().flatten() {
-            let (by_budget_in, patience, message) = match answer {
-                EvictionAnswer::ByBudget(message) => {
-                    (Some(circumstances), BUDGET_PATIENCE, message)
-                }
-                EvictionAnswer::Later(message, after) => (None, after, message),
-                EvictionAnswer::Accepted | EvictionAnswer::Gone => {
-                    going.push(pod.uid);
-                    continue;
-                }
-                EvictionAnswer::Never(message) => {
-                    let finding = Finding::new(
-                        Rule::EvictionRefused,
-                        format!("{} cannot be evicted: {message}", pod.object),
-                    );
-                    refused.push(
-                        finding
-                            .about(pod.object)
-                            .remedy("Remove the cause, and run the command again."),
-                    );
-                    continue;
-                }
-            };
-            let retry_at = self.context.now() + patience;
-            self.memory.refusals.insert(
-                pod.uid,
-                Refusal {
-                    by_budget_in,
-                    retry_at,
-                    message,
-                },
-            );
-        }
-        let (cache, name) = (self.context.cache(), &self.node.name);
-        cache
-            .catch_up(|cluster| {
-                going.iter().all(|uid| {
-                    cluster
-                        .pods
-                        .get(name, uid)
-                        .is_none_or(|pod| pod.is_terminating())
-                })
-            })
-            .await;
-        if refused.is_empty() {
-            Ok(())
-        } else {
-            Err(ActionError::Stop(refused))
-        }
-    }
-
-    async fn evict_in_turn(&self, queue: Vec<Eviction>) -> Vec<(Eviction, EvictionAnswer)> {
-        let context = self.context;
-        let mut answers = Vec::new();
-        for eviction in queue {
-            if context.lock_state() != LockState::Valid || context.signals.check().is_err() {
-                break;
-            }
-            let answer = context
-                .api
-                .evict(&eviction.pod, context.plan.spec.drain.grace_period_seconds)
-                .await;
-            if answer == EvictionAnswer::Accepted {
-                self.did(format!("evicted {}", eviction.pod.object));
-            }
-            answers.push((eviction, answer));
-        }
-        answers
-    }
-
     async fn mend(&mut self, mends: &[Mend]) -> Result<(), HostError> {
         self.link.is_outdated = true;
         self.context.hosts.mend(&self.node, mends).await?;
@@ -420,101 +343,6 @@ impl<'a> Executor<'a> {
                     .push(finding.graded(Severity::Note).at(mend.path()));
             }
         }
-    }
-
-    async fn write_journal(
-        &mut self,
-        visit: u32,
-        write: JournalWrite<'_>,
-    ) -> Result<(), ActionError> {
-        let visit = self.link.visit(&self.context.plan, &self.node, visit);
-        self.context
-            .hosts
-            .write_journal(visit, write)
-            .await
-            .map_err(|error| match error {
-                JournalError::Host(error) => error.into(),
-                JournalError::Unwritable(fault) => {
-                    ActionError::Stop(vec![inspect::journal_unwritable(&self.node, &fault)])
-                }
-            })
-    }
-
-    async fn start(&mut self, number: u32, launch: Launch) -> Result<(), ActionError> {
-        let context = self.context;
-        let permit = launch
-            .permit(&self.node, self.link.look_ended, context.now())
-            .ok_or(ActionError::Outdated)?;
-        let (entry, environment) = (permit.entry(), self.environment(&permit.step().name));
-        let limit = permit
-            .step()
-            .timeout
-            .unwrap_or(context.plan.spec.timeouts.step);
-        if let Some(proof) = permit.proof() {
-            self.report_proof(proof);
-        }
-        let is_upgrade = permit.proof().is_some();
-        // The step may cut the connection before its start is confirmed; the journal then tells.
-        self.memory.retry = false;
-        let visit = self.link.visit(&context.plan, &self.node, number);
-        match context.hosts.start(visit, permit, &environment).await? {
-            Started::OnNode => {}
-            Started::Here(running) => {
-                self.local_step = Some(LocalStepTask::spawn(number, entry.clone(), running));
-                self.memory.local_step = Some(LocalStep {
-                    entry: entry.clone(),
-                    limit,
-                });
-            }
-            Started::AlreadyClaimed => {
-                return Err(ActionError::Passing(format!(
-                    "step {entry} has been claimed already"
-                )));
-            }
-            Started::Impossible(problem) => {
-                let finding = Finding::new(Rule::StepFailed, format!("step {entry} cannot start: {problem}"))
-                    .remedy("Name the kubelet's config file in the step's configFile, or set the gates with a run step.");
-                return Err(ActionError::Stop(vec![finding]));
-            }
-        }
-        self.did(format!("started step {entry}"));
-        if is_upgrade {
-            self.post_event(
-                "UnmoorStep",
-                format!("the node is clean, and step {entry} has started"),
-                false,
-            );
-        }
-        Ok(())
-    }
-
-    fn environment(&self, step: &str) -> Environment {
-        let plan = &self.context.plan;
-        let target = &plan.spec.target;
-        let recorded = self
-            .node
-            .run()
-            .and_then(|run| run.previous_version.as_ref());
-        let previous = recorded
-            .or(self.node.kubelet.as_ref())
-            .map(ToString::to_string)
-            .unwrap_or_default();
-        let version = target
-            .kubelet_version
-            .as_ref()
-            .map_or(previous.clone(), ToString::to_string);
-        let gates = target
-            .feature_gates
-            .iter()
-            .filter_map(|(name, value)| Some(format!("{name}={}", (*value)?)));
-        vec![
-            ("UNMOOR_NODE", self.node.name.clone()),
-            ("UNMOOR_PLAN", plan.metadata.name.clone()),
-            ("UNMOOR_STEP", step.to_owned()),
-            ("UNMOOR_KUBELET_VERSION", version),
-            ("UNMOOR_PREVIOUS_VERSION", previous),
-            ("UNMOOR_FEATURE_GATES", gates.collect::<Vec<_>>().join(",")),
-        ]
     }
 }
 

@@ -1,0 +1,108 @@
+//! Starts steps, and writes their journal.
+
+use super::Executor;
+use crate::engine::LocalStep;
+use crate::model::finding::Finding;
+use crate::model::rule::Rule;
+use crate::ports::{Environment, JournalError, JournalWrite, Started};
+use crate::rules::inspect;
+use crate::runner::action_error::ActionError;
+use crate::runner::local_step::LocalStepTask;
+use crate::safety::Launch;
+
+impl Executor<'_> {
+    pub(super) async fn write_journal(
+        &mut self,
+        visit: u32,
+        write: JournalWrite<'_>,
+    ) -> Result<(), ActionError> {
+        let visit = self.link.visit(&self.context.plan, &self.node, visit);
+        self.context
+            .hosts
+            .write_journal(visit, write)
+            .await
+            .map_err(|error| match error {
+                JournalError::Host(error) => error.into(),
+                JournalError::Unwritable(fault) => {
+                    ActionError::Stop(vec![inspect::journal_unwritable(&self.node, &fault)])
+                }
+            })
+    }
+
+    pub(super) async fn start(&mut self, number: u32, launch: Launch) -> Result<(), ActionError> {
+        let context = self.context;
+        let permit = launch
+            .permit(&self.node, self.link.look_ended, context.now())
+            .ok_or(ActionError::Outdated)?;
+        let (entry, environment) = (permit.entry(), self.environment(&permit.step().name));
+        let limit = permit
+            .step()
+            .timeout
+            .unwrap_or(context.plan.spec.timeouts.step);
+        if let Some(proof) = permit.proof() {
+            self.report_proof(proof);
+        }
+        let is_upgrade = permit.proof().is_some();
+        // The step may cut the connection before its start is confirmed; the journal then tells.
+        self.memory.retry = false;
+        let visit = self.link.visit(&context.plan, &self.node, number);
+        match context.hosts.start(visit, permit, &environment).await? {
+            Started::OnNode => {}
+            Started::Here(running) => {
+                self.local_step = Some(LocalStepTask::spawn(number, entry.clone(), running));
+                self.memory.local_step = Some(LocalStep {
+                    entry: entry.clone(),
+                    limit,
+                });
+            }
+            Started::AlreadyClaimed => {
+                return Err(ActionError::Passing(format!(
+                    "step {entry} has been claimed already"
+                )));
+            }
+            Started::Impossible(problem) => {
+                let finding = Finding::new(Rule::StepFailed, format!("step {entry} cannot start: {problem}"))
+                    .remedy("Name the kubelet's config file in the step's configFile, or set the gates with a run step.");
+                return Err(ActionError::Stop(vec![finding]));
+            }
+        }
+        self.did(format!("started step {entry}"));
+        if is_upgrade {
+            self.post_event(
+                "UnmoorStep",
+                format!("the node is clean, and step {entry} has started"),
+                false,
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn environment(&self, step: &str) -> Environment {
+        let plan = &self.context.plan;
+        let target = &plan.spec.target;
+        let recorded = self
+            .node
+            .run()
+            .and_then(|run| run.previous_version.as_ref());
+        let previous = recorded
+            .or(self.node.kubelet.as_ref())
+            .map(ToString::to_string)
+            .unwrap_or_default();
+        let version = target
+            .kubelet_version
+            .as_ref()
+            .map_or(previous.clone(), ToString::to_string);
+        let gates = target
+            .feature_gates
+            .iter()
+            .filter_map(|(name, value)| Some(format!("{name}={}", (*value)?)));
+        vec![
+            ("UNMOOR_NODE", self.node.name.clone()),
+            ("UNMOOR_PLAN", plan.metadata.name.clone()),
+            ("UNMOOR_STEP", step.to_owned()),
+            ("UNMOOR_KUBELET_VERSION", version),
+            ("UNMOOR_PREVIOUS_VERSION", previous),
+            ("UNMOOR_FEATURE_GATES", gates.collect::<Vec<_>>().join(",")),
+        ]
+    }
+}
