@@ -191,3 +191,28 @@ fn a_gate_must_be_seen_at_its_value() {
         assert_eq!(gap.is_none(), is_met, "{gates:?}");
     }
 }
+
+#[test]
+fn a_migration_gate_must_also_show_on_the_csi_node() {
+    let mut world = World::new("v1.24.3");
+    let wanted = [("CSIMigrationRBD".to_owned(), Some(true))].into();
+    world.host.kubelet.as_mut().unwrap().gates =
+        Some([("CSIMigrationRBD".to_owned(), true)].into());
+    let gap = |world: &World| {
+        confirm::target_gap(
+            &world.cluster,
+            &world.cluster.nodes[NODE],
+            Some(&world.host),
+            None,
+            &wanted,
+        )
+    };
+    assert!(gap(&world).is_some_and(|gap| gap.contains("CSINode")));
+    world
+        .cluster
+        .csi_nodes
+        .get_mut(NODE)
+        .unwrap()
+        .migrated_plugins = vec!["kubernetes.io/rbd".into()];
+    assert_eq!(gap(&world), None);
+}

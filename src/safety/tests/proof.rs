@@ -1,7 +1,7 @@
 use jiff::SignedDuration;
 use proptest::prelude::*;
 
-use crate::model::host::{Look, LoopDevice};
+use crate::model::host::{Look, LoopDevice, Mount, VolumeData};
 use crate::model::own_pod::Term;
 use crate::model::pod::{Owner, Pod, PodPhase, ROLE_LABEL};
 use crate::model::record::Disks;
@@ -19,8 +19,15 @@ fn add(world: &mut World, device: (u32, u32), point: &str) {
     world.host.table.mounts.push(mount(device, point));
 }
 
+fn of_kind(file_system: &str, device: (u32, u32), point: &str) -> Mount {
+    Mount {
+        file_system: file_system.into(),
+        ..mount(device, point)
+    }
+}
+
 #[rustfmt::skip]
-const CASES: [Case; 22] = [
+const CASES: [Case; 26] = [
     ("Mounted", "volume-mounted", |world| add(world, (7, 1), &staging_path("db"))),
     ("Mounted", "volume-mounted", |world| add(world, (7, 1), &legacy_path("db").replace(ROOT, "/moved"))),
     ("Mounted", "volume-mounted", |world| add(world, (0, 50), &format!("{ROOT}/pods/x/volumes/kubernetes.io~nfs/share"))),
@@ -29,6 +36,25 @@ const CASES: [Case; 22] = [
     ("MountedElsewhere", "mount-in-other-namespace", |world| _ = world.process(None, vec![mount((7, 1), "/data")])),
     ("MountedElsewhere", "mount-in-other-namespace", |world| {
         world.process(None, vec![mount(HOST_DISK, &format!("/host{}", staging_path("db")))]);
+    }),
+    ("MountedElsewhere", "mount-in-other-namespace", |world| _ = world.process(None, vec![of_kind("nfs4", (0, 60), "/data")])),
+    ("Mounted", "volume-mounted", |world| {
+        add(world, (7, 1), &pod_path("x", "db"));
+        let data = VolumeData { volume_lifecycle_mode: "Persistent".into(), ..VolumeData::default() };
+        world.host.volume_data.insert(pod_path("x", "db").replace("/mount", "/vol_data.json").as_str().into(), data);
+    }),
+    ("Mounted", "volume-mounted", |world| {
+        // Its claim is gone, so the API no longer gives the PersistentVolume's name.
+        let db = world.workload("StatefulSet", "db", Some("db"));
+        let uid = world.bind(&db, NODE);
+        world.edit(&uid, |pod| (pod.phase, pod.volumes[0].name) = (PodPhase::Succeeded, "data".into()));
+        add(world, HOST_DISK, &format!("{ROOT}/pods/{uid}/volume-subpaths/data/app/0"));
+    }),
+    ("MountedElsewhere", "mount-in-other-namespace", |world| {
+        let db = world.workload("StatefulSet", "db", Some("db"));
+        let uid = world.bind(&db, NODE);
+        world.edit(&uid, |pod| pod.phase = PodPhase::Succeeded);
+        world.process(Some(&uid), vec![of_kind("fuse.s3fs", (0, 61), "/data")]);
     }),
     ("RecordedDiskMounted", "volume-mounted", |world| add(world, (7, 42), "/mnt/recorded")),
     ("Mapped", "leaked-block-device", |world| {
@@ -151,6 +177,64 @@ fn there_is_no_proof_without_the_right_host_and_a_read_of_the_api_after_it() {
 }
 
 #[test]
+fn after_a_reboot_a_host_needs_the_nodes_pods_and_its_machine_id() {
+    for (has_pods, is_same_machine) in [(true, true), (true, false), (false, true)] {
+        let mut world = clean_node();
+        world.host.boot_id = "later".into();
+        world
+            .host
+            .pod_uids
+            .extend(has_pods.then(|| "fence".to_owned()));
+        world.host.machine_id = if is_same_machine {
+            world.node().machine_id.clone()
+        } else {
+            "clone".into()
+        };
+        assert_eq!(
+            proof(&world, just_now(&world)).is_ok(),
+            has_pods && is_same_machine
+        );
+    }
+}
+
+#[test]
+fn a_volume_that_the_first_process_has_is_not_taken_for_the_hosts_own_disk() {
+    let mut world = clean_node();
+    world.process(None, vec![mount((7, 1), &staging_path("db"))]);
+    world.host.other_tables.last_mut().unwrap().pid = Some(1);
+    world.process(None, vec![mount((7, 1), "/data")]);
+    let census = Census::take(&world.cluster, &world.cluster.nodes[NODE], &world.host).unwrap();
+    assert!(
+        census
+            .strays()
+            .iter()
+            .any(|stray| stray.mount.point.as_str() == "/data")
+    );
+}
+
+#[test]
+fn a_daemon_set_is_fenced_for_its_running_pod_even_if_its_template_has_lost_the_volume() {
+    let mut world = clean_node();
+    let set = world.workload("DaemonSet", "agent", None);
+    let with_volume = world.workload("StatefulSet", "db", Some("db"));
+    let uid = world.bind(&set, NODE);
+    let kept_out = |world: &World| {
+        fence::daemon_sets_to_keep_out(&world.cluster, &world.cluster.nodes[NODE]).len()
+    };
+    assert_eq!(kept_out(&world), 0);
+    let other = world.bind(&with_volume, NODE);
+    let volumes = world
+        .cluster
+        .pods
+        .get(NODE, &other)
+        .unwrap()
+        .volumes
+        .clone();
+    world.edit(&uid, |pod| pod.volumes = volumes);
+    assert_eq!(kept_out(&world), 1);
+}
+
+#[test]
 fn a_proof_permits_a_step_only_on_its_node_after_its_look_and_for_a_moment() {
     let world = clean_node();
     let steps = Steps {
@@ -181,7 +265,7 @@ proptest! {
 
     #[test]
     fn less_evidence_never_gives_a_cleaner_verdict(
-        cases in prop::sample::subsequence(CASES[..16].to_vec(), 1..4),
+        cases in prop::sample::subsequence(CASES[..20].to_vec(), 1..4),
         is_lost in any::<[bool; 4]>(),
     ) {
         let mut world = clean_node();
