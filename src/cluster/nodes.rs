@@ -11,16 +11,16 @@ use super::api::{Api, decode, encode};
 use super::wire::WireNode;
 use crate::formats::{self, record::ANNOTATION};
 use crate::model::node::Node;
-use crate::model::record::{AUTOSCALER_GUARDS, Record};
+use crate::model::record::{AUTOSCALER_OPT_OUTS, Record};
 use crate::ports::ApiError;
 use crate::ports::NodePatch;
 use crate::safety::fence::TOPOLOGY_LABEL;
 
 /// A kubelet can write its Node's record too, so a record only chooses among our own keys.
-fn guards(record: &Record) -> impl Iterator<Item = &'static str> {
-    AUTOSCALER_GUARDS
+fn opt_outs(record: &Record) -> impl Iterator<Item = &'static str> {
+    AUTOSCALER_OPT_OUTS
         .into_iter()
-        .filter(|guard| record.own_guards.iter().any(|own| own == guard))
+        .filter(|opt_out| record.own_opt_outs.iter().any(|own| own == opt_out))
 }
 
 fn body(node: &Node, record: &Record, patch: NodePatch) -> Value {
@@ -33,12 +33,13 @@ fn body(node: &Node, record: &Record, patch: NodePatch) -> Value {
         NodePatch::Cordon => {
             body["spec"] = json!({"unschedulable": true});
             body["metadata"]["labels"] = json!({TOPOLOGY_LABEL: node.uid});
-            guards(record).for_each(|guard| body["metadata"]["annotations"][guard] = json!("true"));
+            opt_outs(record)
+                .for_each(|opt_out| body["metadata"]["annotations"][opt_out] = json!("true"));
         }
         NodePatch::Unmark => {
             body["metadata"]["labels"] = json!({TOPOLOGY_LABEL: null});
-            guards(&node.record)
-                .for_each(|guard| body["metadata"]["annotations"][guard] = Value::Null);
+            opt_outs(&node.record)
+                .for_each(|opt_out| body["metadata"]["annotations"][opt_out] = Value::Null);
         }
     }
     body
@@ -113,7 +114,7 @@ mod tests {
     #[test]
     fn a_forged_record_removes_no_annotation_of_anyone_elses() {
         let record = Record {
-            own_guards: vec!["theirs".into(), AUTOSCALER_GUARDS[0].into()],
+            own_opt_outs: vec!["theirs".into(), AUTOSCALER_OPT_OUTS[0].into()],
             ..Record::default()
         };
         let node = Node {
@@ -121,7 +122,7 @@ mod tests {
             record,
             ..Node::default()
         };
-        let metadata = json!({"resourceVersion": "7", "labels": {TOPOLOGY_LABEL: null}, "annotations": {ANNOTATION: null, AUTOSCALER_GUARDS[0]: null}});
+        let metadata = json!({"resourceVersion": "7", "labels": {TOPOLOGY_LABEL: null}, "annotations": {ANNOTATION: null, AUTOSCALER_OPT_OUTS[0]: null}});
         assert_eq!(
             body(&node, &Record::default(), NodePatch::Unmark),
             json!({ "metadata": metadata })

@@ -70,7 +70,10 @@ pub(super) async fn run(
     let stop = match (inspected, context.cache().node(&options.node)) {
         (Ok(Continue(findings)), Some(node)) => {
             let turn = Turn::new(context, goal, node, links.swap_remove(0));
-            return Ok(Continue((findings, turn.within(options.limit).run().await)));
+            return Ok(Continue((
+                findings,
+                turn.within(options.limit).run(|| ()).await,
+            )));
         }
         (Ok(Break(conclusion)), Some(_)) => Ok(Break(conclusion)),
         (Ok(_), None) => Err(Failure::unknown(

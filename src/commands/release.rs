@@ -42,7 +42,7 @@ async fn release(context: &Context, name: Option<String>, abandon: bool) -> Conc
     };
     let turn = |node: Node| {
         let link = HostLink::new(&node.name);
-        Turn::new(context, goal, node, link).run()
+        Turn::new(context, goal, node, link).run(|| ())
     };
     let endings: Vec<Ending> = stream::iter(nodes)
         .map(turn)

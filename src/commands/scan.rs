@@ -72,6 +72,12 @@ fn conclude(nodes: Vec<NodeReport>, mut findings: Vec<Finding>, names: &[String]
     }
     let seen = nodes.iter().filter(|node| node.inspected).count();
     let success = match nodes.len() - seen {
+        0 if findings
+            .iter()
+            .any(|finding| finding.severity == Severity::Warning) =>
+        {
+            format!("No blocker on {}.", count(seen, "node"))
+        }
         0 => format!("No damage on {}.", count(seen, "node")),
         unseen => format!(
             "No damage in the API. {} not looked at.",

@@ -9,7 +9,7 @@ use super::inputs::{Flow, Inputs, to_evict};
 use super::{repair, steps};
 use crate::model::finding::Finding;
 use crate::model::phase::Phase;
-use crate::model::record::{AUTOSCALER_GUARDS, Disks, Record};
+use crate::model::record::{AUTOSCALER_OPT_OUTS, Disks, Record};
 use crate::model::report::NodeOutcome;
 use crate::model::state::{DrainPhase, NodeState, Run};
 use crate::rules::{inspect, settle, target};
@@ -84,9 +84,10 @@ fn new_record(inputs: Inputs, state: NodeState) -> Record {
     let (view, node) = (inputs.view, inputs.view.node);
     let mut record = node.record.entering(state, view.now);
     record.own_cordon |= !node.cordoned;
-    for guard in AUTOSCALER_GUARDS.map(String::from) {
-        if !node.annotations.contains_key(&guard) && !record.own_guards.contains(&guard) {
-            record.own_guards.push(guard);
+    record.was_unsettled |= matches!(node.state(), NodeState::Unsettled(..));
+    for opt_out in AUTOSCALER_OPT_OUTS.map(String::from) {
+        if !node.annotations.contains_key(&opt_out) && !record.own_opt_outs.contains(&opt_out) {
+            record.own_opt_outs.push(opt_out);
         }
     }
     let leaving = to_evict(inputs.goal, inputs.spec, view)

@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
 use super::decision::{Action, Clock, Decision, Goal, Then, Wait};
-use super::evict::Steps;
+use super::evict::StepActivity;
 use super::inputs::{Flow, Inputs};
 use super::memory::{LocalStep, Memory};
 use super::transitions::{self, Response};
@@ -83,7 +83,7 @@ fn work(inputs: Inputs) -> Flow<Decision> {
         return Break(Decision::act(inputs.phase(), vec![Action::Cordon(record)]));
     }
     if let Some(step) = &inputs.memory.local_step {
-        evict::pass(inputs, Steps::MayRun)?;
+        evict::pass(inputs, StepActivity::MayRun)?;
         return Break(await_local_step(inputs, inputs.phase(), step));
     }
     match (inputs.goal, node.run()) {
@@ -101,15 +101,15 @@ fn work(inputs: Inputs) -> Flow<Decision> {
 }
 
 /// A step outlives the run that started it, so `drain` and `repair` may meet one.
-fn steps_of_others(inputs: Inputs) -> Flow<Steps> {
+fn steps_of_others(inputs: Inputs) -> Flow<StepActivity> {
     let (NodeState::Upgrading(run, _) | NodeState::Confirming(run, _)) = inputs.view.node.state()
     else {
-        return Continue(Steps::AtRest);
+        return Continue(StepActivity::AtRest);
     };
     inputs.with_look()?;
     Continue(match inputs.view.host() {
-        Some(host) if host.journal.running(run.visit).is_none() => Steps::AtRest,
-        _ => Steps::MayRun,
+        Some(host) if host.journal.running(run.visit).is_none() => StepActivity::AtRest,
+        _ => StepActivity::MayRun,
     })
 }
 

@@ -46,7 +46,7 @@ pub enum Action {
     Cordon(Record),
     Write(Record),
     Uncordon(Record),
-    /// Remove our label and the autoscalers' guards, and write the record, which for a free node removes it.
+    /// Remove our label and the autoscaler opt-outs, and write the record, which for a free node removes it.
     Unmark(Record),
     Create(OwnPod),
     /// Delete a pod of ours.

@@ -22,16 +22,16 @@ const FORGOTTEN_SECONDS: i64 = 20;
 
 /// Whether a step may be changing the node just now.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Steps {
+pub(super) enum StepActivity {
     AtRest,
     MayRun,
 }
 
 /// Continues once the fence stands and no pod is left to go.
-pub(super) fn pass(inputs: Inputs, steps: Steps) -> Flow {
+pub(super) fn pass(inputs: Inputs, steps: StepActivity) -> Flow {
     let Inputs { view, spec, .. } = inputs;
     let mut pods = to_evict(inputs.goal, spec, view);
-    if steps == Steps::MayRun && inputs.record().state.change().is_some() {
+    if steps == StepActivity::MayRun && inputs.record().state.change().is_some() {
         // A kubelet that restarts beside a Terminating pod can strand it, so only a volume is worth that risk.
         pods.retain(|(_, pod)| pod.has_counted_volume());
     }
@@ -168,7 +168,7 @@ fn await_stuck_volumes(inputs: Inputs) -> Flow {
     Break(Decision::wait(Phase::Evict, wait.on_host()))
 }
 
-fn chores(inputs: Inputs, steps: Steps) -> Vec<Action> {
+fn chores(inputs: Inputs, steps: StepActivity) -> Vec<Action> {
     let view = inputs.view;
     let fallen = view.own_pods(Role::Fence).filter(|fence| !fence.is_live());
     let mut actions: Vec<Action> = fallen
@@ -181,7 +181,7 @@ fn chores(inputs: Inputs, steps: Steps) -> Vec<Action> {
             .find_map(|volume| anchors::missing_anchor(view, volume))
             .map(Action::Create),
     );
-    if steps == Steps::AtRest {
+    if steps == StepActivity::AtRest {
         let mends = due_mends(inputs);
         if !mends.is_empty() {
             actions.push(Action::Mend(mends));

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use crate::model::journal::Stage;
 use crate::rules::mends;
 use crate::safety::Moment;
 use crate::view::NodeView;
@@ -38,6 +39,8 @@ pub struct Memory {
     pub local_step: Option<LocalStep>,
     /// `--retry` was given for this node and has not been used.
     pub retry: bool,
+    /// The change was still under way in this turn, so `--retry` was not given for a kubelet that failed to come.
+    pub has_seen_upgrade_run: bool,
     /// By pod UID.
     pub refusals: BTreeMap<String, Refusal>,
     /// Since when each unused mount and leftover directory has been seen so.
@@ -49,6 +52,10 @@ impl Memory {
         let Some(inventory) = &view.inventory else {
             return;
         };
+        let journal = &inventory.host.journal;
+        self.has_seen_upgrade_run |= journal
+            .running(journal.visit)
+            .is_some_and(|entry| Stage::Upgrade.owns(entry));
         let mounts = inventory
             .mounts
             .iter()

@@ -1,4 +1,5 @@
-//! Decides what to do next. No I/O, no clock, and no memory but the record, so resuming is the only code path.
+//! Decides what to do next. No I/O and no clock. A run may lose its `Memory` at any time, so resuming is the only code
+//! path.
 //!
 //! Start at `transitions`, the table of which command may meet which state, and at `decide`, which follows it.
 

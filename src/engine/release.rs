@@ -119,13 +119,26 @@ pub(super) fn finish(inputs: Inputs) -> Flow<Decision> {
         (NodeState::Settling(Work::Plan(run, result)) | NodeState::Unsettled(run, result), _) => {
             settle(inputs, run, *result)
         }
-        (_, Goal::Repair { .. }) => {
-            set_free(Phase::Release, Then::Done(NodeOutcome::Mended, Vec::new()))
-        }
-        _ => set_free(
-            Phase::Release,
-            Then::Done(NodeOutcome::Released, Vec::new()),
-        ),
+        (_, Goal::Repair { .. }) => give_back(inputs, NodeOutcome::Mended),
+        _ => give_back(inputs, NodeOutcome::Released),
+    })
+}
+
+/// Ends work that no plan owns. Whether the workloads are back is left to the next plan, which sees every pod.
+fn give_back(inputs: Inputs, outcome: NodeOutcome) -> Decision {
+    let mut decision = set_free(Phase::Release, Then::Done(outcome, Vec::new()));
+    if inputs.record().was_unsettled {
+        decision.actions = vec![leave_unsettled(inputs, &Run::default(), RunResult::Mended)];
+    }
+    decision
+}
+
+fn leave_unsettled(inputs: Inputs, run: &Run, result: RunResult) -> Action {
+    Action::Unmark(Record {
+        state: NodeState::Unsettled(run.clone(), result),
+        since: inputs.view.now,
+        evicted: inputs.record().evicted.clone(),
+        ..Record::default()
     })
 }
 
@@ -230,12 +243,7 @@ fn settle(inputs: Inputs, run: &Run, result: RunResult) -> Decision {
         }
         return set_free(Phase::Settle, then);
     }
-    let leave_unsettled = Action::Unmark(Record {
-        state: NodeState::Unsettled(run.clone(), result),
-        since: view.now,
-        evicted: inputs.record().evicted.clone(),
-        ..Record::default()
-    });
+    let leave_unsettled = leave_unsettled(inputs, run, result);
     if inputs.goal != Goal::Apply {
         let remedy = format!(
             "To let plans go on without it: unmoor release {}",

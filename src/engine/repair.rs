@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::decision::{Action, Clock, Decision, Wait};
-use super::evict::{self, Steps};
+use super::evict::{self, StepActivity};
 use super::inputs::{Flow, Inputs, to_force_delete};
 use crate::model::finding::Finding;
 use crate::model::mend::Mend;
@@ -35,7 +35,7 @@ pub(super) fn inspect(inputs: Inputs) -> Flow<Vec<Finding>> {
     })
 }
 
-pub(super) fn proceed(inputs: Inputs, steps: Steps) -> Flow<Decision> {
+pub(super) fn proceed(inputs: Inputs, steps: StepActivity) -> Flow<Decision> {
     inputs.with_look()?;
     evict::pass(inputs, steps)?;
     let unfinished = repair::unfinished(inputs.view);

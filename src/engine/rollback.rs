@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
 use super::decision::{Action, Clock, Decision, Then, Wait};
-use super::evict::{self, Steps};
+use super::evict::{self, StepActivity};
 use super::inputs::{Flow, Inputs};
 use super::{release, steps};
 use crate::model::finding::Finding;
@@ -63,7 +63,7 @@ pub(super) fn await_if_due(
     });
     match failed.then {
         Then::Stop(findings) if is_watching && !is_steady => {
-            evict::pass(inputs, Steps::MayRun)?;
+            evict::pass(inputs, StepActivity::MayRun)?;
             let wait = Wait::new(
                 Clock::Rollback,
                 allowance(inputs),
@@ -85,7 +85,7 @@ pub(super) fn follow(inputs: Inputs, host: &Host, run: &Run, change: &Change) ->
     let Some((_, first)) = entries().min_by_key(|(_, entry)| entry.started) else {
         return Continue(());
     };
-    evict::pass(inputs, Steps::MayRun)?;
+    evict::pass(inputs, StepActivity::MayRun)?;
     let waiting = |reason: &str| {
         let finding = Finding::new(
             Rule::NotConfirmed,

@@ -31,6 +31,7 @@ pub fn describe(view: &NodeView, plan: &Plan, has_plan: bool) -> NodeReport {
         (NodeState::Free, _) if !goes_by_version => "not held".into(),
         (NodeState::Free, _) if target::is_reached(view, wanted) => "at the target".into(),
         (NodeState::Free, _) => "to do".into(),
+        (NodeState::Unsettled(run, _), _) if run.plan.is_empty() => "Unsettled".to_owned(),
         (NodeState::Unsettled(run, _), _) => format!("Unsettled, after plan {}", run.plan),
         (state, Some(run)) => format!("{}, held by plan {}", state.name(), run.plan),
         (state, None) => format!("{}, held by drain or repair", state.name()),

@@ -14,7 +14,7 @@ use crate::plan::Steps;
 use crate::rules::inspect;
 use crate::safety::Launch;
 
-pub(super) enum Progress {
+pub(super) enum StageProgress {
     Done,
     /// The position of the step to start.
     Next(usize),
@@ -24,21 +24,21 @@ pub(super) enum Progress {
     Failed(Decision),
 }
 
-pub(super) fn progress(inputs: Inputs, host: &Host, visit: u32, stage: Stage) -> Progress {
+pub(super) fn progress(inputs: Inputs, host: &Host, visit: u32, stage: Stage) -> StageProgress {
     let (phase, journal) = (phase_of(stage), &host.journal);
     // It may be one that the plan no longer has.
     if let Some(name) = journal.running(visit).filter(|name| stage.owns(name)) {
-        return Progress::Busy(await_step(inputs, stage, name, format!("step {name}")));
+        return StageProgress::Busy(await_step(inputs, stage, name, format!("step {name}")));
     }
     for (position, step) in inputs.steps().of(stage).iter().enumerate() {
         let name = stage.entry(&step.name);
         let Some(entry) = journal.entry(visit, &name) else {
             return match (journal.closing(visit), &host.journal_fault) {
-                (Some(_), _) => Progress::Done,
-                (None, None) => Progress::Next(position),
+                (Some(_), _) => StageProgress::Done,
+                (None, None) => StageProgress::Next(position),
                 (None, Some(fault)) => {
                     let finding = inspect::journal_unwritable(inputs.view.node, fault);
-                    Progress::Failed(Decision::stop(inputs.phase(), vec![finding]))
+                    StageProgress::Failed(Decision::stop(inputs.phase(), vec![finding]))
                 }
             };
         };
@@ -57,7 +57,7 @@ pub(super) fn progress(inputs: Inputs, host: &Host, visit: u32, stage: Stage) ->
             continue;
         }
         return if inputs.memory.retry {
-            Progress::Failed(Decision::act(
+            StageProgress::Failed(Decision::act(
                 phase,
                 vec![Action::Retire {
                     visit,
@@ -65,17 +65,17 @@ pub(super) fn progress(inputs: Inputs, host: &Host, visit: u32, stage: Stage) ->
                 }],
             ))
         } else if awaits_reboot {
-            Progress::Busy(await_step(
+            StageProgress::Busy(await_step(
                 inputs,
                 stage,
                 &name,
                 format!("the reboot of step {name}"),
             ))
         } else {
-            Progress::Failed(Decision::stop(phase, vec![failure(inputs, &name, entry)]))
+            StageProgress::Failed(Decision::stop(phase, vec![failure(inputs, &name, entry)]))
         };
     }
-    Progress::Done
+    StageProgress::Done
 }
 
 /// Continues once every `prepare` step has succeeded.
@@ -96,15 +96,15 @@ fn run_all(
     launch: fn(&Steps, usize) -> Launch,
 ) -> Flow {
     match progress(inputs, host, visit, stage) {
-        Progress::Done => Continue(()),
-        Progress::Next(position) => {
+        StageProgress::Done => Continue(()),
+        StageProgress::Next(position) => {
             let launch = launch(inputs.steps(), position);
             Break(Decision::act(
                 phase_of(stage),
                 vec![Action::Start { visit, launch }],
             ))
         }
-        Progress::Busy(decision) | Progress::Failed(decision) => Break(decision),
+        StageProgress::Busy(decision) | StageProgress::Failed(decision) => Break(decision),
     }
 }
 

@@ -76,7 +76,7 @@ pub fn refusal(goal: Goal, plan: &Plan, node: &Node) -> Option<Finding> {
     Some(finding.remedy(way_out(node).unwrap_or_default()))
 }
 
-/// What to run to leave the node's state. `docs/recovery.md` has the same.
+/// What to run to leave the node's state. `docs/recovery.md` has the long form.
 pub fn way_out(node: &Node) -> Option<String> {
     let name = quote(&node.name);
     Some(match node.state() {
@@ -105,7 +105,7 @@ pub fn way_out(node: &Node) -> Option<String> {
             )
         }
         NodeState::Unreadable { .. } => format!(
-            "Use the unmoor that wrote it. If the annotation was damaged: kubectl annotate node {name} {ANNOTATION}-"
+            "Use the unmoor that wrote it. If the annotation was damaged, and no change is half done: kubectl annotate node {name} {ANNOTATION}-"
         ),
     })
 }

@@ -3,9 +3,9 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::decision::{Action, Clock, Decision, Wait};
-use super::evict::{self, Steps};
+use super::evict::{self, StepActivity};
 use super::inputs::{Flow, Inputs};
-use super::steps::{self, Progress};
+use super::steps::{self, StageProgress};
 use super::{release, rollback};
 use crate::model::finding::Finding;
 use crate::model::host::Host;
@@ -20,7 +20,7 @@ use crate::safety::{Launch, confirm};
 pub(super) fn proceed(inputs: Inputs, run: &Run) -> Flow<Decision> {
     inputs.with_look()?;
     let Some(host) = inputs.view.host() else {
-        evict::pass(inputs, Steps::MayRun)?;
+        evict::pass(inputs, StepActivity::MayRun)?;
         return Break(await_host(inputs));
     };
     match inputs.record().state.change() {
@@ -34,7 +34,7 @@ fn clear(inputs: Inputs, host: &Host, run: &Run) -> Flow<Decision> {
     let Inputs { view, spec, .. } = inputs;
     if target::is_reached(view, &spec.target) {
         // Only its mounts were stale.
-        evict::pass(inputs, Steps::AtRest)?;
+        evict::pass(inputs, StepActivity::AtRest)?;
         let actions = inputs.announce_and_tidy(inputs.verify(Phase::Verify)?, false);
         return Continue(release::hand_over(inputs, run, RunResult::Mended, actions));
     }
@@ -43,7 +43,7 @@ fn clear(inputs: Inputs, host: &Host, run: &Run) -> Flow<Decision> {
         let upgrading = NodeState::Upgrading(run.clone(), Change::default());
         return Break(Decision::act(Phase::Upgrade, vec![inputs.enter(upgrading)]));
     }
-    evict::pass(inputs, Steps::AtRest)?;
+    evict::pass(inputs, StepActivity::AtRest)?;
     steps::run_prepare(inputs, host, run.visit)?;
     // Heartbeats are in whole seconds: only a new version could tell one from this second from the new kubelet's first.
     let wanted = spec.target.kubelet_version.as_ref();
@@ -63,14 +63,16 @@ fn clear(inputs: Inputs, host: &Host, run: &Run) -> Flow<Decision> {
         static_pods: confirm::static_pods(view.cluster, view.node),
     };
     match steps::progress(inputs, host, run.visit, Stage::Upgrade) {
-        Progress::Next(position) => start_step(inputs, host, run, change, position, Phase::Verify),
-        Progress::Busy(decision) | Progress::Failed(decision) => Break(decision),
-        Progress::Done => Break(start_over(inputs, host, run)),
+        StageProgress::Next(position) => {
+            start_step(inputs, host, run, change, position, Phase::Verify)
+        }
+        StageProgress::Busy(decision) | StageProgress::Failed(decision) => Break(decision),
+        StageProgress::Done => Break(start_over(inputs, host, run)),
     }
 }
 
 fn continue_change(inputs: Inputs, host: &Host, run: &Run, change: &Change) -> Flow<Decision> {
-    notice_lost_journal(inputs, host, run, change)?;
+    notice_lost_journal(inputs, host, run)?;
     rollback::follow(inputs, host, run, change)?;
     if host.journal.closing(run.visit) == Some(Closed::Abandoned) {
         // A `release` gave the change up, and died before it gave the node back.
@@ -79,17 +81,17 @@ fn continue_change(inputs: Inputs, host: &Host, run: &Run, change: &Change) -> F
     let upgrade = steps::progress(inputs, host, run.visit, Stage::Upgrade);
     let confirm = steps::progress(inputs, host, run.visit, Stage::Confirm);
     let next = match (upgrade, confirm) {
-        (Progress::Failed(decision), _) => {
+        (StageProgress::Failed(decision), _) => {
             return rollback::await_if_due(inputs, host, run, decision);
         }
-        (Progress::Busy(decision), _) | (_, Progress::Busy(decision)) => {
-            evict::pass(inputs, Steps::MayRun)?;
+        (StageProgress::Busy(decision), _) | (_, StageProgress::Busy(decision)) => {
+            evict::pass(inputs, StepActivity::MayRun)?;
             return Break(decision);
         }
-        (Progress::Next(position), _) => Some(position),
-        (Progress::Done, _) => None,
+        (StageProgress::Next(position), _) => Some(position),
+        (StageProgress::Done, _) => None,
     };
-    evict::pass(inputs, Steps::AtRest)?;
+    evict::pass(inputs, StepActivity::AtRest)?;
     let Some(position) = next else {
         return confirm_change(inputs, host, run, change);
     };
@@ -108,7 +110,11 @@ fn start_step(
     phase: Phase,
 ) -> Flow<Decision> {
     let launch = Launch::upgrade(inputs.steps(), position, inputs.verify(phase)?);
-    let mut actions = vec![inputs.enter(NodeState::Upgrading(run.clone(), change))];
+    let mut actions = Vec::new();
+    if host.journal.visit != run.visit {
+        actions.push(Action::OpenVisit { visit: run.visit });
+    }
+    actions.push(inputs.enter(NodeState::Upgrading(run.clone(), change)));
     actions.extend(rollback::arm(inputs, host, run.visit));
     actions.push(Action::Start {
         visit: run.visit,
@@ -150,7 +156,7 @@ fn confirm_change(inputs: Inputs, host: &Host, run: &Run, change: &Change) -> Fl
     }
     if let Some(gap) = gap {
         let is_open = host.journal.closing(run.visit).is_none();
-        if inputs.memory.retry && is_open {
+        if inputs.memory.retry && is_open && !inputs.memory.has_seen_upgrade_run {
             return Break(steps::retry_whole_change(host, run.visit));
         }
         let remedy = format!(
@@ -175,11 +181,16 @@ fn confirm_change(inputs: Inputs, host: &Host, run: &Run, change: &Change) -> Fl
     }
     let proof = inputs.verify(Phase::Confirm)?;
     steps::run_confirm(inputs, host, run.visit)?;
-    let mut actions = inputs.announce_and_tidy(proof, true);
-    actions.push(Action::CloseVisit {
+    let close = Action::CloseVisit {
         visit: run.visit,
         how: Closed::Confirmed,
-    });
+    };
+    if host.journal.watchdog(run.visit).is_some() && host.journal.closing(run.visit).is_none() {
+        // Only a look after the closing shows that no rollback has begun.
+        return Break(Decision::act(Phase::Confirm, vec![close]));
+    }
+    let mut actions = inputs.announce_and_tidy(proof, true);
+    actions.push(close);
     Continue(release::hand_over(
         inputs,
         run,
@@ -207,14 +218,10 @@ fn unready_static_pods(inputs: Inputs, host: &Host, change: &Change) -> Vec<Find
     findings
 }
 
-/// A host that comes back without its journal cannot show which steps have run.
-fn notice_lost_journal(inputs: Inputs, host: &Host, run: &Run, change: &Change) -> Flow {
-    let has_rebooted = change
-        .old_kubelet
-        .as_ref()
-        .is_some_and(|kubelet| kubelet.boot_id != host.boot_id);
-    let steps_ran = has_rebooted || matches!(inputs.record().state, NodeState::Confirming(..));
-    if !steps_ran || host.journal.visit == run.visit || inputs.memory.retry {
+/// The visit is opened before the record shows a change. A host without it cannot show which steps have run.
+fn notice_lost_journal(inputs: Inputs, host: &Host, run: &Run) -> Flow {
+    // A journal that cannot be written has its own finding.
+    if host.journal.visit == run.visit || host.journal_fault.is_some() || inputs.memory.retry {
         return Continue(());
     }
     let finding = Finding::new(

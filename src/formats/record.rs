@@ -3,16 +3,16 @@
 use serde::Deserialize;
 
 use super::record_v1::{self, RecordV1};
-use crate::model::record::{AUTOSCALER_GUARDS, Record};
+use crate::model::record::{AUTOSCALER_OPT_OUTS, Record};
 use crate::model::selector::Labels;
 use crate::model::state::NodeState;
 
 pub const ANNOTATION: &str = "unmoor/record";
 
-/// Takes the record out of a Node's annotations, and drops all others but the autoscalers' guards.
+/// Takes the record out of a Node's annotations, and drops all others but the autoscaler opt-outs.
 pub fn take(annotations: &mut Labels, node_uid: &str) -> Record {
     let record = annotations.get(ANNOTATION).map(|text| read(text, node_uid));
-    annotations.retain(|key, _| AUTOSCALER_GUARDS.contains(&key.as_str()));
+    annotations.retain(|key, _| AUTOSCALER_OPT_OUTS.contains(&key.as_str()));
     record.unwrap_or_default()
 }
 

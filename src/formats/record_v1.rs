@@ -41,6 +41,8 @@ pub(super) struct RecordV1 {
     #[serde(default)]
     unsettled: bool,
     #[serde(default)]
+    was_unsettled: bool,
+    #[serde(default)]
     stopped: Option<String>,
 }
 
@@ -161,7 +163,7 @@ impl RecordV1 {
                 state,
                 Repairing(_) | Releasing(Work::Repair) | Settling(Work::Repair)
             ),
-            guards: record.own_guards.clone(),
+            guards: record.own_opt_outs.clone(),
             evicted: record.evicted.iter().map(evicted).collect(),
             disks: record
                 .disks
@@ -175,6 +177,7 @@ impl RecordV1 {
             change,
             rolled_back: result == Some(RunResult::RolledBack),
             unsettled: matches!(state, Unsettled(..)),
+            was_unsettled: record.was_unsettled,
             stopped: record.stopped.clone(),
         })
     }
@@ -231,7 +234,8 @@ impl From<RecordV1> for Record {
             since: stored.since,
             stopped: stored.stopped,
             own_cordon: stored.cordoned,
-            own_guards: stored.guards,
+            was_unsettled: stored.was_unsettled,
+            own_opt_outs: stored.guards,
             evicted: stored.evicted.into_iter().map(evicted).collect(),
             disks: stored
                 .disks

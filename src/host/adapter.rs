@@ -16,7 +16,7 @@ use crate::model::host::{ConfigFile, Host};
 use crate::model::mend::Mend;
 use crate::model::node::Node;
 use crate::model::state::{ProcessId, WantedGates};
-use crate::plan::{HostAccess, Place, Spec, Step, Via};
+use crate::plan::{HostAccess, Side, Spec, Step, Via};
 use crate::ports::{
     Environment, HostError, Hosts, JournalError, JournalWrite, LookRequest, Started, Visit,
 };
@@ -172,12 +172,12 @@ impl Hosts for ShellHosts {
             Ok(script) => script,
             Err(problem) => return Ok(Started::Impossible(problem)),
         };
-        let on_node = (step.place == Place::Node).then_some((script.as_slice(), environment));
+        let on_node = (step.place == Side::Node).then_some((script.as_slice(), environment));
         let session = self.session(connection, visit.node).await?;
         if !steps::claim(session, &visit, &permit, on_node).await? {
             return Ok(Started::AlreadyClaimed);
         }
-        if step.place == Place::Node {
+        if step.place == Side::Node {
             return Ok(Started::OnNode);
         }
         let running = OperatorStep::start(step.run.as_deref().unwrap_or_default(), environment);

@@ -24,23 +24,7 @@ pub async fn claim(
     permit: &Permit,
     script: Option<(&[u8], &Environment)>,
 ) -> Result<bool, HostError> {
-    let entry = permit.entry().into_bytes();
-    let mut words = match script {
-        Some((script, environment)) => vec![
-            "start".into(),
-            entry,
-            assignments(environment).into(),
-            script.to_vec(),
-        ],
-        None => vec!["claim".into(), entry],
-    };
-    if let Some(proof) = permit.proof() {
-        words.extend([
-            "guard".into(),
-            proof.uncounted().join(" ").into(),
-            proof.evidence().boot_id.clone().into(),
-        ]);
-    }
+    let words = claim_words(permit, script);
     let reply = run(session, visit, words).await?;
     match reply.status {
         0 => Ok(true),
@@ -99,6 +83,27 @@ pub async fn write(
         0 | ALREADY_CLAIMED => Ok(()),
         _ => Err(JournalError::Unwritable(reply.text())),
     }
+}
+
+fn claim_words(permit: &Permit, script: Option<(&[u8], &Environment)>) -> Vec<Vec<u8>> {
+    let entry = permit.entry().into_bytes();
+    let mut words = match script {
+        Some((script, environment)) => vec![
+            "start".into(),
+            entry,
+            assignments(environment).into(),
+            script.to_vec(),
+        ],
+        None => vec!["claim".into(), entry],
+    };
+    if let Some(proof) = permit.proof() {
+        words.extend([
+            "guard".into(),
+            proof.uncounted().join(" ").into(),
+            proof.evidence().boot_id.clone().into(),
+        ]);
+    }
+    words
 }
 
 async fn run(
@@ -194,7 +199,9 @@ mod tests {
 
     use super::*;
     use crate::model::host::HostPath;
-    use crate::safety::GUARD_SCRIPT;
+    use crate::plan::Steps;
+    use crate::safety::{Census, GUARD_SCRIPT, Launch, Moment, prove};
+    use crate::testing::{NODE, World};
     use crate::upstream::paths::tests::{UID, samples};
 
     fn guard_passes(table: &str, allowed: &str) -> bool {
@@ -245,6 +252,35 @@ mod tests {
         assert!(!guard_passes(&table.replace("complete\n", ""), &key));
     }
 
+    #[test]
+    fn an_upgrade_step_is_sent_with_its_guard_wherever_it_runs() {
+        let world = World::new("v1.24.3");
+        let (node, now) = (&world.cluster.nodes[NODE], world.now);
+        let census = Census::take(&world.cluster, node, &world.host).unwrap();
+        let proof = prove(
+            &census,
+            Some(Moment {
+                look_ended: now,
+                api_read: now,
+            }),
+        )
+        .unwrap();
+        let steps = Steps {
+            upgrade: vec![Step::default()],
+            ..Steps::default()
+        };
+        let permit = Launch::upgrade(&steps, 0, proof)
+            .permit(node, Some(now), now)
+            .unwrap();
+        for script in [None, Some((&b"true"[..], &Vec::new()))] {
+            assert!(claim_words(&permit, script).ends_with(&[
+                "guard".into(),
+                "".into(),
+                "boot".into()
+            ]));
+        }
+    }
+
     #[cfg(target_os = "linux")]
     #[test]
     fn no_step_is_claimed_on_a_proof_from_another_boot() {
@@ -263,6 +299,69 @@ mod tests {
             assert!(output.stdout.starts_with(b"this is not the boot"));
             assert!(!journal.path().join("key/1/e").exists());
         }
+    }
+
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn an_upgrade_step_and_a_rollback_step_exclude_each_other() {
+        let journal = tempfile::tempdir().unwrap();
+        let script = STEP.replace("/var/lib/unmoor", journal.path().to_str().unwrap());
+        for (arguments, status) in [
+            ("claim upgrade-a", 0),
+            ("claim rollback-a", 11),
+            ("finish upgrade-a 1 log", 0),
+            ("claim rollback-a", 0),
+            ("claim upgrade-b", 11),
+            ("retire rollback-a", 0),
+            ("claim upgrade-b", 0),
+        ] {
+            let mut command = Command::new("sh");
+            command
+                .args(["-c", &script, "step.sh", "key/1"])
+                .args(arguments.split(' '));
+            assert_eq!(
+                command.output().unwrap().status.code(),
+                Some(status),
+                "{arguments}"
+            );
+        }
+    }
+
+    /// The guard is replaced by one that refuses once, and the kubelet recovers at that refusal.
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn a_kubelet_that_recovers_while_the_guard_refuses_is_not_rolled_back() {
+        let journal = tempfile::tempdir().unwrap();
+        let (root, visit) = (
+            journal.path().to_str().unwrap(),
+            journal.path().join("key/1"),
+        );
+        std::fs::create_dir_all(visit.join("upgrade-a")).unwrap();
+        std::fs::write(visit.join("upgrade-a/exit"), "0").unwrap();
+        let script = STEP
+            .replace("/var/lib/unmoor", root)
+            .replace("sleep 5", ":")
+            .replace("every_table | find_volume", "! mkdir refused #");
+        let health_check = "[ -e refused ] && touch key/1/closed";
+        let mut command = Command::new("timeout");
+        command.args([
+            "60",
+            "sh",
+            "-c",
+            &script,
+            "step.sh",
+            "key/1",
+            "watch",
+            "1",
+            health_check,
+        ]);
+        let output = command
+            .args(["", "", "rollback-a", "true"])
+            .current_dir(root)
+            .output()
+            .unwrap();
+        assert!(output.status.success() && visit.join("closed").exists());
+        assert!(!visit.join("rollback-a").exists());
     }
 
     #[cfg(target_os = "linux")]

@@ -74,7 +74,7 @@ pub struct Node {
     pub uid: String,
     pub resource_version: String,
     pub labels: Labels,
-    /// Only the autoscaler guards.
+    /// Only the autoscaler opt-outs.
     pub annotations: Labels,
     pub record: Record,
     pub cordoned: bool,

@@ -1,4 +1,6 @@
-//! The phases of a turn, as progress lines and reports name them. They decide nothing: see `NodeState`.
+//! The phases of a turn, as progress lines and reports name them.
+//!
+//! They are finer than states. `NodeState::showing` moves a state along with its turn's phase.
 
 use std::fmt;
 

@@ -8,7 +8,7 @@ use super::host::Device;
 use super::state::NodeState;
 
 /// Annotations that keep autoscalers from removing a node.
-pub const AUTOSCALER_GUARDS: [&str; 2] = [
+pub const AUTOSCALER_OPT_OUTS: [&str; 2] = [
     "cluster-autoscaler.kubernetes.io/scale-down-disabled",
     "karpenter.sh/do-not-disrupt",
 ];
@@ -23,10 +23,12 @@ pub struct Record {
     pub stopped: Option<String>,
     /// Whether the cordon is ours to lift.
     pub own_cordon: bool,
-    /// Those of [`AUTOSCALER_GUARDS`] that we added.
-    pub own_guards: Vec<String>,
+    /// Those of [`AUTOSCALER_OPT_OUTS`] that we added.
+    pub own_opt_outs: Vec<String>,
     /// From every command since the node was last free.
     pub evicted: Vec<Evicted>,
+    /// The node was `Unsettled` when `drain` or `repair` took it, and goes back to that.
+    pub was_unsettled: bool,
     pub disks: Option<Disks>,
 }
 

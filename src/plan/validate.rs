@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use super::schema::{
-    Drain, Gate, HostAccess, Nodes, Place, Plan, Rollout, Spec, Step, Steps, Timeouts, Via,
+    Drain, Gate, HostAccess, Nodes, Plan, Rollout, Side, Spec, Step, Steps, Timeouts, Via,
 };
 use super::yaml::{Problem, Value};
 use crate::model::journal::Stage;
@@ -304,7 +304,7 @@ fn steps(key: Key, steps: &Steps, spec: &Spec) -> Verdict {
 }
 
 fn step(key: &Key, step: &Step, stage: Stage) -> Verdict {
-    let (builtin, on_node) = (step.builtin.is_some(), step.place == Place::Node);
+    let (builtin, on_node) = (step.builtin.is_some(), step.place == Side::Node);
     key.must(
         step.run.is_some() != builtin,
         "have exactly one of run and builtin",

@@ -66,10 +66,10 @@ pub enum Access {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodePatch {
     RecordOnly,
-    /// Also adds the fence's label, and the record's autoscaler guards.
+    /// Also adds the fence's label, and the record's autoscaler opt-outs.
     Cordon,
     Uncordon,
-    /// Removes that label, and the guards of the record that the Node had.
+    /// Removes that label, and the opt-outs of the record that the Node had.
     Unmark,
 }
 

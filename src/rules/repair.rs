@@ -78,7 +78,7 @@ pub fn unfinished(view: &NodeView) -> Vec<Finding> {
         return vec![view.unreachable()];
     }
     let mut found = curable(view);
-    let is_held = |name: &str| {
+    let is_busy = |name: &str| {
         view.mounts()
             .iter()
             .any(|mount| mount.is_volume(name) && !mount.holders.is_empty())
@@ -92,7 +92,7 @@ pub fn unfinished(view: &NodeView) -> Vec<Finding> {
     for pod in view
         .pods()
         .filter(leaving)
-        .filter(|pod| !view.volumes_of(pod).any(|volume| is_held(volume.name)))
+        .filter(|pod| !view.volumes_of(pod).any(|volume| is_busy(volume.name)))
     {
         found.push(
             Finding::new(
@@ -109,7 +109,7 @@ pub fn unfinished(view: &NodeView) -> Vec<Finding> {
         .filter(|attachment| attachment.detach_error.is_none());
     for name in attachments
         .map(|attachment| attachment.volume.as_str())
-        .filter(|name| !name.is_empty() && !is_held(name))
+        .filter(|name| !name.is_empty() && !is_busy(name))
     {
         if view.users_of(name).next().is_none() {
             found.push(

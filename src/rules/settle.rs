@@ -5,13 +5,14 @@ use std::collections::HashMap;
 use super::waivers;
 use crate::model::cluster::Cluster;
 use crate::model::finding::{Finding, ObjectRef};
-use crate::model::node::Node;
+use crate::model::node::{Node, affinity_allows};
 use crate::model::pod::Pod;
 use crate::model::record::Evicted;
 use crate::model::rule::Rule;
 use crate::model::state::{NodeState, Work};
 use crate::model::text::quote;
 use crate::plan::Spec;
+use crate::upstream::volumes;
 
 /// The controllers of `pods` that the node's record does not list yet, each with its ready count.
 pub fn unlisted_owners<'a>(
@@ -70,6 +71,7 @@ pub fn unsettled(cluster: &Cluster, node: &Node, spec: &Spec) -> Vec<Finding> {
 /// Whether the plan must see the node's workloads settled before it takes another node.
 pub fn is_awaited(node: &Node, spec: &Spec) -> bool {
     match node.state() {
+        _ if node.record.was_unsettled => true,
         NodeState::Releasing(Work::Plan(..))
         | NodeState::Settling(Work::Plan(..))
         | NodeState::Unsettled(..) => true,
@@ -117,7 +119,7 @@ fn wanted(cluster: &Cluster, node: &Node, evicted: &Evicted) -> u32 {
             && cluster
                 .unbound_pods()
                 .filter(is_its)
-                .any(|pod| pod.problem.is_some()) =>
+                .any(|pod| pod.problem.is_some() && is_tied_to(cluster, node, pod)) =>
         {
             0
         }
@@ -133,4 +135,19 @@ fn wanted(cluster: &Cluster, node: &Node, evicted: &Evicted) -> u32 {
         }
         (_, None) => 0,
     }
+}
+
+/// Whether the pod's own placement, or that of its volumes, allows no other node.
+fn is_tied_to(cluster: &Cluster, node: &Node, pod: &Pod) -> bool {
+    let allows = |other: &Node| {
+        pod.placement.selects(other)
+            && volumes::of_pod(cluster, pod)
+                .filter_map(|volume| volume.persistent)
+                .all(|volume| affinity_allows(&volume.node_affinity, other))
+    };
+    let mut others = cluster
+        .nodes
+        .values()
+        .filter(|other| other.name != node.name);
+    !others.any(allows)
 }

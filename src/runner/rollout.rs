@@ -1,6 +1,8 @@
 //! Gives each node of a plan its turn, when the engine and the gates allow it.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
@@ -61,6 +63,8 @@ struct Rollout<'a> {
     started: usize,
     changed: Vec<Timestamp>,
     stalled_since: Option<Instant>,
+    /// Set by a turn as soon as it stops, since it may take minutes to leave its node safe.
+    has_failed: Rc<Cell<bool>>,
     results: Results,
 }
 
@@ -91,6 +95,7 @@ pub async fn run<'a>(context: &'a Context, mut agenda: Agenda<'a>) -> Results {
         started: 0,
         changed: agenda.changed,
         stalled_since: None,
+        has_failed: Rc::default(),
         results: Results::default(),
     };
     let mut turns: FuturesUnordered<_> = agenda
@@ -98,20 +103,22 @@ pub async fn run<'a>(context: &'a Context, mut agenda: Agenda<'a>) -> Results {
         .iter()
         .filter_map(|name| rollout.start(name))
         .collect();
+    // What stopped them before may stop them again, so they end before any other node starts.
+    while let Some(ending) = turns.next().await {
+        rollout.finish(ending);
+    }
     let mut may_start = true;
     loop {
-        may_start &= !rollout.pending.is_empty();
+        may_start &= !rollout.pending.is_empty() && !rollout.has_failed.get();
         if !may_start && turns.is_empty() {
             break;
         }
         // A turn that ends gives up the question, so a gate's answer is never older than the last node's end.
         tokio::select! {
             biased;
-            Some(ending) = turns.next() => {
-                may_start &= ending.outcome.is_some();
-                rollout.finish(ending);
-            }
+            Some(ending) = turns.next() => rollout.finish(ending),
             clearance = rollout.clearance(), if may_start => match clearance {
+                Ok(Clearance::Go(_)) if rollout.has_failed.get() => {}
                 Ok(Clearance::Go(name)) => turns.extend(rollout.start(&name)),
                 Ok(Clearance::Later) => {}
                 Ok(Clearance::Never(finding)) => {
@@ -148,8 +155,9 @@ impl<'a> Rollout<'a> {
         self.stalled_since = None;
         let turn = Turn::new(context, Goal::Apply, node, link)
             .with_retry(self.retry.iter().any(|retry| retry == name));
+        let has_failed = Rc::clone(&self.has_failed);
         Some(Box::pin(async move {
-            let ending = turn.run().await;
+            let ending = turn.run(|| has_failed.set(true)).await;
             let event = if ending.outcome.is_some() {
                 "node-done"
             } else {
@@ -191,16 +199,20 @@ impl<'a> Rollout<'a> {
         }
     }
 
+    fn next(&self) -> Next {
+        let (context, spec) = (self.context, &self.context.plan.spec);
+        context.cache().read(|cluster| {
+            rollout::next(spec, cluster, self.limits, &self.progress(), context.now())
+        })
+    }
+
     async fn clearance(&mut self) -> Result<Clearance, Failure> {
         let (context, spec) = (self.context, &self.context.plan.spec);
         context.signals.check()?;
         if context.lock_state() == LockState::Lost {
             return Err(lock::loss());
         }
-        let next = context.cache().read(|cluster| {
-            rollout::next(spec, cluster, self.limits, &self.progress(), context.now())
-        });
-        let (obstacle, pause) = match next {
+        let (obstacle, pause) = match self.next() {
             Next::Stop(finding) => return Ok(Clearance::Never(finding)),
             Next::Wait(reason) => {
                 self.stalled_since = None;
@@ -224,9 +236,10 @@ impl<'a> Rollout<'a> {
                     .await?
                 else {
                     // The gates may have taken long.
-                    let limit =
-                        rollout::limit_reached(self.limits, &self.progress(), context.now());
-                    return Ok(limit.map_or(Clearance::Go(name), Clearance::Never));
+                    return Ok(match self.next() {
+                        Next::Start(still) if still == name => Clearance::Go(name),
+                        _ => Clearance::Later,
+                    });
                 };
                 let finding = Finding::new(Rule::RolloutPaused, reason)
                     .remedy("Run apply again once the gate passes.");

@@ -88,7 +88,8 @@ impl<'a> Turn<'a> {
         Self { limit, ..self }
     }
 
-    pub async fn run(mut self) -> Ending {
+    /// `when_stopped` is called as soon as the turn is known to have failed.
+    pub async fn run(mut self, when_stopped: impl FnOnce()) -> Ending {
         let end = loop {
             if let Break(end) = self.step().await {
                 break end;
@@ -109,6 +110,7 @@ impl<'a> Turn<'a> {
         if outcome.is_some() {
             self.executor.close_link().await;
         } else {
+            when_stopped();
             let _ = timeout(
                 Duration::from_mins(1) + self.executor.link.look_took * 2,
                 self.leave(&message),

@@ -1,4 +1,4 @@
-//! The only way to start a step. A host takes nothing but a [`Permit`], and a permit for an `upgrade` step contains
+//! The runner's only way to start a step. A host takes nothing but a [`Permit`], and a permit for an `upgrade` step contains
 //! the [`Clean`] of that node's latest look.
 //!
 //! ```

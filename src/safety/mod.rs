@@ -15,7 +15,12 @@
 //! 7. `guard.sh`: the node's own last check, just before such a step.
 //! 8. `confirm`: when the new kubelet is known to run, so that workloads may return.
 //!
-//! No message, remedy or waiver is made here: `rules` explains what these checks find.
+//! No finding, remedy or waiver is made here: `rules` explains what these checks find.
+//!
+//! The one exception is a `rollback` step. The node starts it by itself, on the guard alone.
+//!
+//! The checks trust three things from elsewhere: `upstream::paths::locate` to know a volume's path, `engine::begin` to
+//! record the staged disks, and the executor's `recheck` to make a [`Moment`].
 
 mod census;
 mod clauses;

@@ -139,7 +139,7 @@ impl ClusterApi for SimApi {
                     node.labels.insert(TOPOLOGY_LABEL.into(), node.uid.clone());
                     node.annotations.extend(
                         record
-                            .own_guards
+                            .own_opt_outs
                             .iter()
                             .map(|guard| (guard.clone(), "true".into())),
                     );
@@ -147,7 +147,7 @@ impl ClusterApi for SimApi {
                 NodePatch::Unmark => {
                     node.labels.remove(TOPOLOGY_LABEL);
                     node.annotations
-                        .retain(|key, _| !seen.record.own_guards.contains(key));
+                        .retain(|key, _| !seen.record.own_opt_outs.contains(key));
                 }
             }
             // Only what the stored form keeps is there for the next decision.

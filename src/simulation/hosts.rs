@@ -11,7 +11,7 @@ use crate::model::host::Host;
 use crate::model::journal::{StepState, WATCHDOG};
 use crate::model::mend::Mend;
 use crate::model::node::Node;
-use crate::plan::Place;
+use crate::plan::Side;
 use crate::ports::{
     Environment, HostError, Hosts, JournalError, JournalWrite, LookRequest, Started, Visit,
 };
@@ -70,7 +70,7 @@ impl Hosts for SimHosts {
         permit: Permit,
         _: &Environment,
     ) -> Result<Started, HostError> {
-        let (entry, is_local) = (permit.entry(), permit.step().place == Place::Operator);
+        let (entry, is_local) = (permit.entry(), permit.step().place == Side::Operator);
         let claim = |state: &mut State| {
             if entry.starts_with("upgrade-") {
                 state.assert_may_start_upgrade();

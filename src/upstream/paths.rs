@@ -1,7 +1,7 @@
 //! The kubelet's directory layout.
 //!
 //! A path is recognised by its shape and not by the root that it starts with, so a moved, symlinked or bind-mounted
-//! root, or a container's view of one, hides nothing. The guard in `step.sh` mirrors [`locate`].
+//! root, or a container's view of one, hides nothing. `safety/guard.sh` mirrors [`locate`].
 
 use super::migration;
 use crate::model::text::digest;

@@ -151,7 +151,7 @@ fn unsettled_elsewhere(
         .find(Finding::is_blocker)
 }
 
-pub fn limit_reached(limits: &Limits, progress: &Progress, now: Timestamp) -> Option<Finding> {
+fn limit_reached(limits: &Limits, progress: &Progress, now: Timestamp) -> Option<Finding> {
     let limit = if limits
         .max_nodes
         .is_some_and(|most| progress.started >= most)

@@ -7,7 +7,7 @@
 #   step.sh JOURNAL/VISIT retire ENTRY...                 lets steps run again
 #   step.sh JOURNAL/VISIT close WORD
 #   step.sh JOURNAL/VISIT watch SECONDS HEALTH-CHECK ALLOWED ENVIRONMENT [ENTRY SCRIPT]...
-# Status 10: already claimed. Status 11: the guard found a volume, or could not look.
+# Status 10: already claimed. Status 11: the guard found a volume or could not look, or a rival got in.
 set -u
 export LC_ALL=C PATH="$PATH:/usr/sbin:/usr/bin:/sbin:/bin"
 umask 077
@@ -17,11 +17,20 @@ open() {
     mkdir -p "$visit" && echo open >"$visit/.probe" && rm "$visit/.probe"
 }
 
-# Takes back a claim whose files could not be written, since nothing has run. It always fails.
+# Takes back a claim under which nothing has run. It always fails.
 unclaim() {
     rm -f "$entry/started" "$entry/environment" "$entry/script" "$entry/launch"
     rmdir "$entry"
     return 1
+}
+
+# Asked after the claim, so that of two that race at least one sees the other.
+is_unopposed() {
+    [ ! -e "$visit/closed" ] || return
+    case $1 in
+    upgrade-*) for step in "$visit"/rollback-*; do [ ! -e "$step" ] || return; done ;;
+    rollback-*) is_between_steps ;;
+    esac
 }
 
 claim() {
@@ -30,6 +39,7 @@ claim() {
     [ ! -e "$visit/closed" ] && [ ! -e "$entry" ] || return 10
     [ "${2-}" != guard ] || guard "$3" "$4" || return 11
     mkdir "$entry" || return
+    is_unopposed "$1" || { echo "a rollback, a step or a release got in first" && unclaim; } || return 11
     echo "$(date +%s) $(cat /proc/sys/kernel/random/boot_id)" >"$entry/started" || unclaim || return
     sync "$entry/started" "$entry" "$visit" 2>/dev/null || :
 }
@@ -106,20 +116,26 @@ is_between_steps() {
     done
 }
 
-# Starts the rollback steps once the kubelet has been unhealthy for $1 seconds on end. Closing the visit ends it.
+# Waits until the kubelet has been unhealthy for $seconds on end. It fails once the visit is closed.
+await_bad_health() {
+    while sleep 1; do
+        [ -d "$visit" ] && [ ! -e "$visit/closed" ] || return
+        if ! is_between_steps || timeout 10 sh -c "$health_check" >/dev/null 2>&1; then healthy=$(date +%s); fi
+        [ $(($(date +%s) - healthy)) -lt "$seconds" ] || return 0
+    done
+    return 1
+}
+
+# Runs the rollback steps. Until the first has started, a kubelet that recovers is spared.
 watch() {
-    seconds=$1 health_check=$2 allowed=$3 environment=$4
+    seconds=$1 health_check=$2 allowed=$3 environment=$4 has_begun=
     shift 4
     healthy=$(date +%s)
-    while [ $(($(date +%s) - healthy)) -lt "$seconds" ]; do
-        sleep 1
-        [ -d "$visit" ] && [ ! -e "$visit/closed" ] || return 0
-        if ! is_between_steps || timeout 10 sh -c "$health_check" >/dev/null 2>&1; then healthy=$(date +%s); fi
-    done
     while [ $# -gt 1 ]; do
+        [ -n "$has_begun" ] || await_bad_health || return 0
         start "$1" "$environment" "$2" guard "$allowed" "$(cat /proc/sys/kernel/random/boot_id)"
         case $? in
-        0) ;;
+        0) has_begun=yes ;;
         11) sleep 5 && continue ;;
         *) return 1 ;;
         esac

@@ -23,7 +23,7 @@ pub struct Steps {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub enum Place {
+pub enum Side {
     #[default]
     Node,
     Operator,
@@ -49,7 +49,7 @@ pub struct Step {
     pub config_file: Option<String>,
     /// Default: `node`. Rollback steps run on the node only.
     #[serde(rename = "where")]
-    pub place: Place,
+    pub place: Side,
     /// Default: `timeouts.step`.
     #[serde(deserialize_with = "spelt")]
     #[schemars(with = "String")]

@@ -2,7 +2,7 @@
 
 use super::{Cure, Damage};
 use crate::model::finding::Finding;
-use crate::model::host::{Device, HostPath, LoopDevice};
+use crate::model::host::{Device, HostPath, LoopDevice, Mount};
 use crate::model::rule::{Rule, Severity};
 use crate::model::text::quote;
 use crate::rules::mends::{self, repair_command};
@@ -49,6 +49,7 @@ pub fn find(view: &NodeView, inventory: &Inventory) -> Vec<Damage> {
         .remedy("Restart the kubelet only through unmoor apply, or after unmoor drain.")
     }));
     found.extend(idle_mappings(inventory));
+    found.extend(forgotten_secrets(inventory));
     if !host.steady {
         let finding = Finding::new(
             Rule::NotInspected,
@@ -76,6 +77,35 @@ pub fn find(view: &NodeView, inventory: &Inventory) -> Vec<Damage> {
         .map(Damage::from)
         .chain(leftovers)
         .collect()
+}
+
+/// A kubelet that has lost track of a pod leaves these after a force-delete. They do not count, but keep credentials.
+fn forgotten_secrets<'a>(inventory: &'a Inventory) -> impl Iterator<Item = Finding> + 'a {
+    let (host, census) = (inventory.host, &inventory.census);
+    let is_left = |mount: &&Mount| match locate(mount.point.as_str()).map(|at| at.place) {
+        Some(Place::Pod {
+            uid,
+            plugin: "secret" | "projected",
+            ..
+        }) => {
+            census.is_forgotten(uid)
+                && !census.running.contains(uid)
+                && mount.point.is_at_or_below(&host.root)
+        }
+        _ => false,
+    };
+    host.table.mounts.iter().filter(is_left).map(|mount| {
+        Finding::new(
+            Rule::OrphanedMount,
+            "a Secret or token of a pod that is gone is still mounted",
+        )
+        .graded(Severity::Warning)
+        .at(&mount.point)
+        .remedy(format!(
+            "If the kubelet leaves it, on the node: umount {}",
+            mount.point.pasteable()
+        ))
+    })
 }
 
 pub fn idle_mappings<'a>(inventory: &'a Inventory) -> impl Iterator<Item = Finding> + 'a {

@@ -97,6 +97,20 @@ fn ordinary_nodes_raise_no_alarm() {
 fn each_kind_of_damage_is_named() {
     let cases: &[Case] = &[
         (
+            "the token of a pod that was force-deleted",
+            |world, _| {
+                let token = format!(
+                    "{ROOT}/pods/{}/volumes/kubernetes.io~projected/token",
+                    world.next_uid()
+                );
+                world.host.table.mounts.push(Mount {
+                    file_system: "tmpfs".into(),
+                    ..mount((0, 90), &token)
+                });
+            },
+            &["warning orphaned-mount"],
+        ),
+        (
             "staged twice",
             |world, _| world.mount_csi("db", &legacy_path("db")),
             &["blocker legacy-staging-path", "warning force-detach-risk"],

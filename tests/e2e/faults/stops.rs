@@ -51,8 +51,11 @@ fn a_service_that_does_not_come_back_keeps_its_other_replicas() {
         );
     };
 
+    // That the node stays cordoned excuses nothing that could run elsewhere.
+    cluster.node("n1").set_cordoned(true);
     cluster.delete("ConfigMap", "settings");
     is_refused(apply(&cluster, &hasty, &[]));
+    cluster.node("n1").set_cordoned(false);
     is_refused(apply(&cluster, &hasty, &[]));
     is_refused(apply(
         &cluster,
@@ -106,6 +109,7 @@ fn every_stop_has_a_way_out() {
     the_node_is_watched_during_a_step_on_the_operators_side(&cluster);
     check_and_drain_agree_on_a_pod_that_stays(&cluster);
     evicted_owners_outlive_each_command(&cluster);
+    no_node_starts_beside_one_that_fails_again(&cluster);
     repair_honours_a_waiver(&cluster);
 }
 
@@ -251,17 +255,32 @@ fn evicted_owners_outlive_each_command(cluster: &Cluster) {
     assert_held(&node);
     assert_eq!(evicted(), by_drain);
 
-    let kept_out = only_pod(cluster, "tolerant");
     cluster.unmoor_via(Via::Ssh, &["release", "n1"]).exits(0);
-    let changes = cluster.unmoor_changes();
-    assert!(
-        changes
-            .iter()
-            .any(|change| change.verb == "delete" && change.name == kept_out.name),
-        "it was not woken"
-    );
+    // The scheduler may retry it at once, or only after five minutes unless it is woken.
     cluster.wait_ready("Deployment", "tolerant");
     trial.assert_over(&["n1 kubelet"]);
+}
+
+fn no_node_starts_beside_one_that_fails_again(cluster: &Cluster) {
+    let trial = Trial::begin(cluster, "fails-again");
+    let plan = trial
+        .plan(Via::Ssh)
+        .step_with("upgrade", trial.step("kubelet", "false"));
+    apply(cluster, &plan, &[]).exits(4).finds("step-failed");
+
+    let wide = plan.with(json!({"rollout": {"maxUnavailable": 2, "canary": 0, "zoneLabel": ""}}));
+    apply(cluster, &wide, &[]).exits(4).finds("step-failed");
+    assert!(cluster.node("n2").record().is_none(), "n2 was taken");
+
+    cluster.node("n1").sh("restart-kubelet");
+    wait_until("n1 can be given up", || {
+        cluster
+            .unmoor_via(Via::Ssh, &["release", "--abandon", "n1"])
+            .code
+            == Some(0)
+    });
+    trial.assert_over(&["n1 kubelet"]);
+    cluster.wait_ready("DaemonSet", "agent");
 }
 
 fn repair_honours_a_waiver(cluster: &Cluster) {

@@ -1,0 +1,172 @@
+//! Every fault at every write and in every step, and chaos.
+
+use super::*;
+
+#[test]
+fn apply_ends_well_after_each_fault_at_each_write() {
+    for plan in [plan(Side::Node, false), plan(Side::Operator, true)] {
+        at_each_write(
+            &busy_node(OLD),
+            &plan,
+            &Faults::default(),
+            &WriteFault::ALL,
+            upgrade_at_last,
+        );
+    }
+}
+
+#[test]
+fn apply_can_be_given_up_after_a_stop_at_each_write() {
+    let stops = [
+        WriteFault::KilledBefore,
+        WriteFault::KilledAfter,
+        WriteFault::Interrupted,
+    ];
+    for plan in [plan(Side::Node, false), plan(Side::Operator, true)] {
+        let story =
+            async |operator: &Operator| run_and_recover(operator, &[APPLY], Way::GiveUp).await;
+        at_each_write(&busy_node(OLD), &plan, &Faults::default(), &stops, story);
+    }
+}
+
+#[test]
+fn drain_apply_and_release_end_well_after_each_fault_at_each_write() {
+    let mut cordoned = busy_node(OLD);
+    cordoned.node().cordoned = true;
+    for (world, lines, way) in [
+        (cordoned, &[DRAIN, "unmoor release NODE"][..], Way::GiveUp),
+        (
+            busy_node(OLD),
+            &[DRAIN, APPLY, "unmoor release --all"],
+            Way::GoOn,
+        ),
+    ] {
+        let story = async |operator: &Operator| run_and_recover(operator, lines, way).await;
+        at_each_write(
+            &world,
+            &plan(Side::Node, false),
+            &Faults::default(),
+            &WriteFault::ALL,
+            story,
+        );
+    }
+}
+
+#[test]
+fn repair_ends_well_after_each_fault_at_each_write() {
+    let mut world = busy_node(NEW);
+    world.mount_csi("agent", &legacy_path("agent"));
+    for way in [Way::GoOn, Way::GiveUp] {
+        let story = async |operator: &Operator| {
+            run_and_recover(operator, &["unmoor repair NODE"], way).await;
+            run_and_recover(operator, &["unmoor repair NODE"], Way::GoOn).await;
+            assert!(!operator.sim.state().world.is_mounted(&legacy_path("agent")));
+        };
+        at_each_write(
+            &world,
+            &Plan::default(),
+            &Faults::default(),
+            &WriteFault::ALL,
+            story,
+        );
+    }
+}
+
+fn step_faults() -> impl Iterator<Item = (&'static str, StepFault)> {
+    let of_any_step =
+        |step| [StepFault::Fails, StepFault::Hangs, StepFault::Vanishes].map(|fault| (step, fault));
+    STEPS
+        .into_iter()
+        .flat_map(of_any_step)
+        .chain([("upgrade-restart", StepFault::BreaksKubelet)])
+}
+
+#[test]
+fn a_step_that_fails_hangs_or_vanishes_stops_the_run_and_leaves_both_ways_out() {
+    for plan in [plan(Side::Node, false), plan(Side::Operator, true)] {
+        for (in_step, way) in
+            step_faults().flat_map(|fault| [(fault, Way::GoOn), (fault, Way::GiveUp)])
+        {
+            let faults = Faults {
+                in_step: Some(in_step),
+                ..Faults::default()
+            };
+            history(busy_node(OLD), plan.clone(), faults, 0, async |operator| {
+                let report = run(operator, APPLY).await;
+                assert!(
+                    [Rule::StepFailed, Rule::NotConfirmed, Rule::RolledBack]
+                        .iter()
+                        .any(|&rule| finds(&report, rule))
+                );
+                // The node has rolled itself back, so the next apply begins anew.
+                operator.sim.state().reruns_allowed +=
+                    usize::from(finds(&report, Rule::RolledBack));
+                operator.follow_the_manual(way, report).await;
+                operator.sim.state().assert_nothing_left();
+                if way == Way::GoOn {
+                    upgrade_at_last(operator).await;
+                }
+            });
+        }
+    }
+}
+
+#[test]
+fn the_ways_out_of_a_failed_step_outlive_a_kill_at_each_write() {
+    for (in_step, way, rolls_back) in [
+        (("upgrade-install", StepFault::Fails), Way::GoOn, false),
+        (("upgrade-install", StepFault::Fails), Way::GiveUp, false),
+        (
+            ("upgrade-restart", StepFault::BreaksKubelet),
+            Way::GoOn,
+            false,
+        ),
+        (
+            ("upgrade-restart", StepFault::BreaksKubelet),
+            Way::GoOn,
+            true,
+        ),
+        (("confirm-smoke", StepFault::Vanishes), Way::GiveUp, true),
+    ] {
+        let faults = Faults {
+            in_step: Some(in_step),
+            ..Faults::default()
+        };
+        let story = async |operator: &Operator| run_and_recover(operator, &[APPLY], way).await;
+        let kills = [WriteFault::KilledBefore, WriteFault::KilledAfter];
+        at_each_write(
+            &busy_node(OLD),
+            &plan(Side::Node, rolls_back),
+            &faults,
+            &kills,
+            story,
+        );
+    }
+}
+
+#[test]
+fn the_promise_holds_in_chaos() {
+    for seed in 0..120 {
+        let place = if seed % 2 == 0 {
+            Side::Node
+        } else {
+            Side::Operator
+        };
+        let faults = Faults {
+            chaos: true,
+            ..Faults::default()
+        };
+        history(
+            busy_node(OLD),
+            plan(place, seed % 3 == 0),
+            faults,
+            seed,
+            async |operator| {
+                if seed % 4 == 0 {
+                    run_and_recover(operator, &[DRAIN, "unmoor release NODE"], Way::GoOn).await;
+                }
+                upgrade_at_last(operator).await;
+            },
+        );
+    }
+}
