@@ -100,16 +100,14 @@ fn new_record(inputs: Inputs, state: NodeState) -> Record {
     record
 }
 
-/// The staged disks, and those of an earlier record that are still mounted somewhere.
+/// The volumes' disks, and those of an earlier record that are still mounted somewhere.
 fn disks(view: &NodeView) -> Option<Disks> {
     let inventory = view.inventory.as_ref()?;
     let host = inventory.host;
-    let staged = inventory
+    let mut devices: BTreeSet<_> = inventory
         .mounts
         .iter()
-        .filter(|mount| mount.at.place.pod().is_none())
-        .map(|mount| mount.mount);
-    let mut devices: BTreeSet<_> = staged
+        .map(|mount| mount.mount)
         .filter(|mount| is_disk(mount) && mount.device.0 != 0)
         .map(|mount| mount.device)
         .filter(|device| !inventory.host_devices.contains(device))

@@ -1,4 +1,4 @@
-//! One whole look at a host, in three rounds: each tells the next which paths are safe to touch.
+//! One whole look at a host, in rounds: each tells the next which paths are safe to touch.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -38,7 +38,12 @@ pub async fn collect(session: &mut Session, request: &LookRequest) -> Result<Col
         enter,
         table_digest,
         program,
+        unlisted,
     } = survey::parse(&mark, &round("survey", journal, None).await?)?;
+    if let Some(unlisted) = unlisted {
+        let output = round("users", Vec::new(), None).await?;
+        host.unlisted_in_use = unlisted.users(&Sections::parse(&mark, &output)?)?;
+    }
 
     let roots = candidate_roots(&host, request);
     let config = request

@@ -11,5 +11,6 @@ mod session;
 mod steps;
 pub mod survey;
 mod transport;
+mod unlisted;
 
 pub use adapter::ShellHosts;

@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::frame::{Section, Sections, fields, first_line, garbled, lines, number};
 use super::mountinfo;
+use super::unlisted::Unlisted;
 use crate::formats::journal::parse_closing_word;
 use crate::model::host::{
     Device, Host, HostPath, Kubelet, LoopDevice, Mount, MountTable, OpenPath, Process,
@@ -40,6 +41,7 @@ pub struct Survey {
     pub enter: Option<u32>,
     pub table_digest: String,
     pub program: Option<Program>,
+    pub unlisted: Option<Unlisted>,
 }
 
 /// The running kubelet's files.
@@ -106,6 +108,7 @@ pub fn parse(mark: &str, output: &[u8]) -> Result<Survey, HostError> {
         .and_then(|body| lines(body).next());
     host.journal_fault = fault.map(|line| String::from_utf8_lossy(line).into_owned());
     Ok(Survey {
+        unlisted: Unlisted::find(&sections, &host)?,
         host,
         enter: (namespace != own_namespace).then_some(pid),
         table_digest,

@@ -229,6 +229,8 @@ pub struct Host {
     pub steady: bool,
     pub processes: BTreeMap<u32, Process>,
     pub open_paths: Vec<OpenPath>,
+    /// Each process that keeps a file system alive that is in no table, with its device.
+    pub unlisted_in_use: Vec<(u32, Device)>,
     /// Loop devices backed by files below the root.
     pub loops: Vec<LoopDevice>,
     /// Mapped RBD images as `pool/image`, with their devices where known.

@@ -40,7 +40,7 @@ pub struct Evicted {
     pub ready: u32,
 }
 
-/// The disks that were staged when the node was cordoned. Device numbers mean nothing after a reboot.
+/// The disks that volumes had when the node was cordoned. Device numbers mean nothing after a reboot.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Disks {
     pub boot_id: String,

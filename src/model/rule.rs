@@ -65,6 +65,7 @@ catalogue! {
     VolumeDataUnreadable "volume-data-unreadable" Blocker Unwaivable "The kubelet cannot read the file that it needs to unmount",
     PodStuckTerminating "pod-stuck-terminating" Blocker Unwaivable "A pod is Terminating long past its grace period",
     VolumeMounted "volume-mounted" Blocker Unwaivable "A counted volume is still published, staged or mapped",
+    VolumeStillLive "volume-still-live" Blocker Unwaivable "A file system is in use and in no mount table",
     OrphanedMount "orphaned-mount" Blocker Unwaivable "A mount or directory has outlived its pod",
     MountInOtherNamespace "mount-in-other-namespace" Blocker Unwaivable "A volume is mounted in another mount namespace",
     FilesUnderMountPoint "files-under-mount-point" Blocker Waivable "An unmounted volume directory holds files",

@@ -84,6 +84,7 @@ fn explain(view: &NodeView, breaches: &[Breach]) -> Vec<Finding> {
             )
             .at(&mount.point)
             .remedy(format!("On the node: umount {}", mount.point.pasteable())),
+            Breach::StillLive(pid, device) => damage::still_live(view, pid, device),
             Breach::Mapped(device) => damage::loop_device(view, device),
             Breach::ContainerRuns(uid) => still_running(view, uid),
             Breach::TableChanged => Finding::new(

@@ -3,7 +3,7 @@
 use super::census::Census;
 use super::fence;
 use crate::model::cluster::Cluster;
-use crate::model::host::{LoopDevice, Mount};
+use crate::model::host::{Device, LoopDevice, Mount};
 use crate::model::node::Node;
 use crate::model::own_pod::Term;
 use crate::model::pod::Pod;
@@ -19,6 +19,8 @@ pub enum Breach<'a> {
     /// See [`Census::strays`].
     MountedElsewhere,
     RecordedDiskMounted(&'a Mount),
+    /// A process, and the file system that it keeps alive outside every mount table.
+    StillLive(u32, Device),
     Mapped(&'a LoopDevice),
     /// The UID of a pod that the API has dropped.
     ContainerRuns(&'a str),
@@ -36,6 +38,7 @@ pub(super) fn breaches_on_host<'a>(census: &Census<'a>) -> Vec<Breach<'a>> {
     breaches.extend(no_volume_is_mounted(census));
     breaches.extend(no_other_namespace_has_a_volume(census));
     breaches.extend(no_recorded_disk_is_mounted(census));
+    breaches.extend(no_file_system_outlives_its_mounts(census));
     breaches.extend(no_volume_is_mapped(census));
     breaches.extend(no_container_outlives_its_pod(census));
     breaches.extend(the_table_was_read_whole(census));
@@ -73,6 +76,12 @@ fn no_recorded_disk_is_mounted<'a>(census: &Census<'a>) -> Option<Breach<'a>> {
     mounts
         .find(|mount| disks.devices.contains(&mount.device))
         .map(Breach::RecordedDiskMounted)
+}
+
+/// Nothing tells any more whether it was a volume, so it counts.
+fn no_file_system_outlives_its_mounts<'a>(census: &Census<'a>) -> impl Iterator<Item = Breach<'a>> {
+    let uses = census.host.unlisted_in_use.iter();
+    uses.map(|&(pid, device)| Breach::StillLive(pid, device))
 }
 
 /// The kubelet keeps each raw block volume open with a loop device.

@@ -20,7 +20,7 @@
 //! The one exception is a `rollback` step. The node starts it by itself, on the guard alone.
 //!
 //! The checks trust three things from elsewhere: `upstream::paths::locate` to know a volume's path, `engine::begin` to
-//! record the staged disks, and the executor's `recheck` to make a [`Moment`].
+//! record the volumes' disks, and the executor's `recheck` to make a [`Moment`].
 
 mod census;
 mod clauses;

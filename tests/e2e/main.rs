@@ -12,6 +12,7 @@ mod migration;
 mod refusals;
 mod rollout;
 mod snapshots;
+mod still_live;
 mod stranded;
 mod trial;
 mod upgrade;
@@ -25,6 +26,7 @@ fn main() -> std::process::ExitCode {
         migration::scenarios(),
         stranded::scenarios(),
         holders::scenarios(),
+        still_live::scenarios(),
         snapshots::scenarios(),
         host_rules::scenarios(),
         guards::scenarios(),

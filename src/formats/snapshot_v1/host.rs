@@ -50,6 +50,7 @@ stored_struct! { HostV1 for Host {
     steady: bool,
     processes: BTreeMap<u32, ProcessV1>,
     open_paths: Vec<OpenPathV1>,
+    unlisted_in_use: Vec<(u32, (u32, u32))>,
     loops: Vec<LoopDeviceV1>,
     rbd_images: Vec<(String, Option<(u32, u32)>)>,
     pod_uids: Vec<String>,

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Reads a node and changes nothing. Every judgement is made on the operator's side.
 #   collect.sh MARK survey [JOURNAL]
+#   collect.sh MARK users                           only if a file system is alive that no table has
 #   collect.sh MARK layout CONFIG BINARY ROOT...    in the kubelet's mount namespace
 #   collect.sh MARK look [KIND PATH]...             in the kubelet's mount namespace
 # Only a disposable process ever touches a mount point, since a dead mount hangs whatever does.
@@ -98,6 +99,49 @@ devices() {
     done
 }
 
+# The file systems that are alive, mounted or not: the device of each, or "gone" if its disk has been taken away.
+superblocks() {
+    for name in /sys/fs/ext4/* /sys/fs/xfs/* /sys/fs/f2fs/*; do
+        case ${name##*/} in '*' | features | stats | debug | tuning) continue ;; esac
+        { read -r device <"/sys/class/block/${name##*/}/dev"; } 2>/dev/null || device=gone
+        echo "$device"
+    done
+    [ ! -e /proc/fs/nfsfs/volumes ] || awk 'NR > 1 { print $4 }' /proc/fs/nfsfs/volumes
+}
+
+# "PID DEVICE" for what each process has open. A dead server can hang `stat`, which is then a failure.
+devices_of_files() {
+    # shellcheck disable=SC2016 # the inner shell expands them
+    {
+        printf '%s\n' /proc/[0-9]*/cwd /proc/[0-9]*/root /proc/[0-9]*/fd/* |
+            xargs sh -c 'timeout -s KILL 10 stat -L -c "%n %d" "$@" 2>/dev/null; [ $? -le 1 ] || exit 255' sh && echo whole
+    } | awk -F '[/ ]' '
+        $0 == "whole" { whole = 1; next }
+        !seen[$3, $NF]++ { print $3, $NF }
+        END { if (!whole) print "a file system that some process has open does not answer"; exit !whole }'
+}
+
+# "PID MAJOR:MINOR", in hexadecimal, for what each process has mapped.
+devices_of_maps() {
+    { timeout 10 grep -sH ' /' /proc/[0-9]*/maps; [ $? -gt 2 ] || echo whole; } | awk '
+        $0 == "whole" { whole = 1; next }
+        { split($1, part, "/") }
+        !seen[part[3], $4]++ { print part[3], $4 }
+        END { exit !whole }'
+}
+
+users() {
+    section files devices_of_files
+    section maps devices_of_maps
+    # A descriptor keeps a mount namespace alive, and all that is mounted in it.
+    # shellcheck disable=SC2012 # find would follow the links
+    ls "$long" /proc/[0-9]*/fd /proc/1/fd 2>/dev/null | awk '
+        /^\/proc\/[0-9]+\/fd:$/ { split($0, part, "/") }
+        NF > 2 && $(NF - 1) == "->" && $NF ~ /^mnt:\[/ { print part[3], $(NF - 2) }' | while read -r pid descriptor; do
+        section "kept $pid $descriptor" nsenter --mount="/proc/$pid/fd/$descriptor" cat /proc/self/mountinfo || :
+    done
+}
+
 kubelet() {
     readlink "$1/ns/mnt" && readlink "$1/cwd" && readlink "$1/exe" && stat -L -c %d:%i "$1/exe" && cat "$1/cmdline"
 }
@@ -145,6 +189,8 @@ write_fault() {
 
 survey() {
     section identity identity || return 0
+    # Before the tables, so that a file system that is mounted meanwhile does not seem to be in none.
+    section superblocks superblocks
     # In this order: a process that is there both before and after must have been in one of the views.
     section processes every_process stat
     tables
@@ -237,6 +283,6 @@ look() {
 operation=$2
 shift 2
 case $operation in
-survey | layout | look) "$operation" "$@" ;;
+survey | users | layout | look) "$operation" "$@" ;;
 *) exit 2 ;;
 esac

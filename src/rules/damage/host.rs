@@ -48,6 +48,8 @@ pub fn find(view: &NodeView, inventory: &Inventory) -> Vec<Damage> {
         .at(path)
         .remedy("Restart the kubelet only through unmoor apply, or after unmoor drain.")
     }));
+    let uses = host.unlisted_in_use.iter();
+    found.extend(uses.map(|&(pid, device)| still_live(view, pid, device)));
     found.extend(idle_mappings(inventory));
     found.extend(forgotten_secrets(inventory));
     if !host.steady {
@@ -77,6 +79,20 @@ pub fn find(view: &NodeView, inventory: &Inventory) -> Vec<Damage> {
         .map(Damage::from)
         .chain(leftovers)
         .collect()
+}
+
+pub fn still_live(view: &NodeView, pid: u32, (major, minor): Device) -> Finding {
+    let holder = view
+        .inventory
+        .as_ref()
+        .map(|inventory| inventory.describe_process(Some(pid)));
+    let message = format!(
+        "the file system on device {major}:{minor} is mounted nowhere, and {} can still write to it",
+        holder.unwrap_or_default()
+    );
+    Finding::new(Rule::VolumeStillLive, message).remedy(format!(
+        "Let that process finish, or end it. On the node: ps -fp {pid}"
+    ))
 }
 
 /// A kubelet that has lost track of a pod leaves these after a force-delete. They do not count, but keep credentials.

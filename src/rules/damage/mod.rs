@@ -5,7 +5,7 @@ mod host;
 mod mounts;
 
 pub use api::on_two_nodes;
-pub use host::{idle_mappings, loop_device};
+pub use host::{idle_mappings, loop_device, still_live};
 pub use mounts::{busy, strays};
 
 use crate::model::finding::Finding;

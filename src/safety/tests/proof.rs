@@ -27,7 +27,7 @@ fn of_kind(file_system: &str, device: (u32, u32), point: &str) -> Mount {
 }
 
 #[rustfmt::skip]
-const CASES: [Case; 26] = [
+const CASES: [Case; 27] = [
     ("Mounted", "volume-mounted", |world| add(world, (7, 1), &staging_path("db"))),
     ("Mounted", "volume-mounted", |world| add(world, (7, 1), &legacy_path("db").replace(ROOT, "/moved"))),
     ("Mounted", "volume-mounted", |world| add(world, (0, 50), &format!("{ROOT}/pods/x/volumes/kubernetes.io~nfs/share"))),
@@ -56,6 +56,7 @@ const CASES: [Case; 26] = [
         world.edit(&uid, |pod| pod.phase = PodPhase::Succeeded);
         world.process(Some(&uid), vec![of_kind("fuse.s3fs", (0, 61), "/data")]);
     }),
+    ("StillLive", "volume-still-live", |world| world.host.unlisted_in_use.push((1, (7, 3)))),
     ("RecordedDiskMounted", "volume-mounted", |world| add(world, (7, 42), "/mnt/recorded")),
     ("Mapped", "leaked-block-device", |world| {
         let backing = format!("{ROOT}/plugins/x").as_str().into();
@@ -265,7 +266,7 @@ proptest! {
 
     #[test]
     fn less_evidence_never_gives_a_cleaner_verdict(
-        cases in prop::sample::subsequence(CASES[..20].to_vec(), 1..4),
+        cases in prop::sample::subsequence(CASES[..21].to_vec(), 1..4),
         is_lost in any::<[bool; 4]>(),
     ) {
         let mut world = clean_node();
