@@ -10,6 +10,10 @@ demo:
 test *FILTER:
     cargo lab test {{ FILTER }}
 
+# Run the long scenarios on kubeadm and virtual machines, or those whose name contains FILTER (Linux, root)
+machines *FILTER:
+    cargo lab machines {{ FILTER }}
+
 # Run the tests that need no cluster
 unit:
     cargo test

@@ -12,6 +12,9 @@ findmnt --raw --noheadings --output TARGET | grep -E '^/(mnt|root|run|tmp|usr/lo
 
 # Everything writable is the node's own, and outlives a reboot where it would on a real machine.
 mount -t overlay overlay -o "lowerdir=/etc,upperdir=$disk/etc,workdir=$disk/etc.work" /etc
+# A node that installs packages has its own /usr too.
+[ ! -d "$disk/usr.upper" ] ||
+    mount -t overlay overlay -o "lowerdir=/usr,upperdir=$disk/usr.upper,workdir=$disk/usr.work" /usr
 for directory in /mnt /root /tmp /usr/local /var/lib /var/log; do
     mount --bind "$disk$directory" "$directory"
 done

@@ -16,6 +16,9 @@ pub(crate) fn policy() -> Value {
         "rules": [
             {"level": "Metadata", "nonResourceURLs": [OPENING]},
             {"level": "None", "users": ["system:apiserver", LAB_USER]},
+            // In a kubeadm cluster, each component has its own name.
+            {"level": "None", "users": ["system:kube-controller-manager", "system:kube-scheduler"]},
+            {"level": "None", "userGroups": ["system:nodes"]},
             {"level": "Metadata", "verbs": ["get", "list", "watch"]},
             {"level": "Request"},
         ],

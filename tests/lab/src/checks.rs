@@ -7,8 +7,9 @@ use std::time::Instant;
 
 use anyhow::Result;
 
+use crate::cluster::{ClusterSpec, NodeSpec};
 use crate::home::{kubernetes_program, repository};
-use crate::install::ensure_installed;
+use crate::install::{ensure_installed, ensure_installed_for};
 use crate::process::run_visibly;
 use crate::wait::seconds;
 
@@ -49,6 +50,17 @@ pub fn run_all(filter: Option<&str>) -> Result<()> {
     );
     stage("the flag and gate tables against real kubelets", tables)?;
     stage("end-to-end tests", tests("--test e2e --"))
+}
+
+/// `cargo lab machines`: the scenarios that take too long for [`run_all`].
+pub fn run_on_machines(filter: Option<&str>) -> Result<()> {
+    ensure_installed(&["1.23.6", "1.24.3", "1.33.4", "1.34.3"])?;
+    let guest = ClusterSpec::new("1.34.3").node(NodeSpec::new("1.34.3").vm());
+    ensure_installed_for(&guest.ceph())?;
+    stage("build", cargo("build --locked --workspace --all-targets"))?;
+    let mut scenarios = cargo("test --locked --workspace --test machines -- --ignored");
+    // Each wait in them has its own deadline, and emulation on a busy machine can take hours.
+    run_visibly(scenarios.args(filter), seconds(4 * 3600))
 }
 
 /// Builds the product, unless `UNMOOR_BIN` names one.

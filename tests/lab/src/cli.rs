@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
 use unmoor_lab::cluster::{Cluster, ClusterDir, ClusterSpec, NodeSpec};
-use unmoor_lab::{bench, checks, csi, home, install, keeper, on_node};
+use unmoor_lab::{bench, checks, csi, guest, home, install, keeper, on_node};
 
 /// Real Kubernetes clusters on this machine, for trying and testing unmoor. Needs Linux and root.
 #[derive(Parser)]
@@ -18,6 +18,11 @@ enum Cli {
     /// Run every check and test
     Test {
         /// Run only the tests whose name contains this
+        filter: Option<String>,
+    },
+    /// Run the long scenarios, on kubeadm clusters and virtual machines
+    Machines {
+        /// Run only the scenarios whose name contains this
         filter: Option<String>,
     },
     /// Measure a release build beside kubectl, and print a Markdown table
@@ -56,9 +61,8 @@ struct Name {
 struct Up {
     #[command(flatten)]
     name: Name,
-    /// The control plane's release
-    #[arg(default_value = "1.24.3")]
-    version: String,
+    /// The control plane's release [default: 1.24.3, or 1.34.3 with --kubeadm]
+    version: Option<String>,
     /// The kubelets' release [default: the control plane's]
     #[arg(long)]
     kubelet: Option<String>,
@@ -71,6 +75,18 @@ struct Up {
     /// Boot the nodes with systemd
     #[arg(long)]
     systemd: bool,
+    /// Have kubeadm make the cluster, with its control plane on n1
+    #[arg(long, conflicts_with = "vm")]
+    kubeadm: bool,
+    /// Put kubeadm's control plane on this many nodes
+    #[arg(long, requires = "kubeadm", value_parser = clap::value_parser!(u8).range(1..))]
+    members: Option<u8>,
+    /// Make n1 a virtual machine
+    #[arg(long)]
+    vm: bool,
+    /// Run Ceph, for the virtual machine
+    #[arg(long, requires = "vm")]
+    ceph: bool,
 }
 
 /// The parts of a cluster that are this program.
@@ -91,7 +107,17 @@ enum Internal {
         kubelet_root: PathBuf,
     },
     MakeLoopNodes,
-    RecordStart,
+    Mounts,
+    RecordStart {
+        #[arg(long, default_value = on_node::KUBELET_CONFIG)]
+        config: PathBuf,
+    },
+    Ssh {
+        dir: PathBuf,
+        node: String,
+        #[arg(required = true, last = true)]
+        command: Vec<String>,
+    },
     UseDisk {
         handle: String,
     },
@@ -103,6 +129,7 @@ pub fn run() -> Result<()> {
     match cli {
         Cli::Demo => unmoor_lab::demo::run(),
         Cli::Test { filter } => checks::run_all(filter.as_deref()),
+        Cli::Machines { filter } => checks::run_on_machines(filter.as_deref()),
         Cli::Bench(options) => bench::run(&options),
         Cli::Up(arguments) => up(&arguments),
         Cli::Down(name) => Cluster::remove(&name.cluster),
@@ -121,15 +148,26 @@ pub fn run() -> Result<()> {
 }
 
 fn up(arguments: &Up) -> Result<()> {
-    let kubelet = arguments.kubelet.as_ref().unwrap_or(&arguments.version);
+    let usual = if arguments.kubeadm {
+        "1.34.3"
+    } else {
+        "1.24.3"
+    };
+    let version = arguments.version.as_deref().unwrap_or(usual);
+    let kubelet = arguments.kubelet.as_deref().unwrap_or(version);
     let node = NodeSpec {
         systemd: arguments.systemd,
         ..NodeSpec::new(kubelet).gates(&arguments.gates)
     };
-    let nodes = vec![node; arguments.nodes.into()];
+    let mut nodes = vec![node; arguments.nodes.into()];
+    if let Some(first) = nodes.first_mut() {
+        first.vm = arguments.vm;
+    }
     let spec = ClusterSpec {
         nodes,
-        ..ClusterSpec::new(&arguments.version).gates(&arguments.gates)
+        kubeadm_members: arguments.members.unwrap_or(arguments.kubeadm.into()).into(),
+        ceph: arguments.ceph,
+        ..ClusterSpec::new(version).gates(&arguments.gates)
     };
     let cluster = spec.start_to_stay(&arguments.name.cluster)?;
     println!(
@@ -163,7 +201,14 @@ fn run_part(part: Internal) -> Result<()> {
         }
         Internal::Csi { kubelet_root } => csi::serve(&kubelet_root),
         Internal::MakeLoopNodes => on_node::make_loop_nodes(),
-        Internal::RecordStart => on_node::record_kubelet_start(),
+        Internal::Mounts => Ok(serde_json::to_writer(
+            std::io::stdout(),
+            &guest::mounts::here()?,
+        )?),
+        Internal::RecordStart { config } => on_node::record_kubelet_start(&config),
+        Internal::Ssh { dir, node, command } => {
+            replace_with(&mut guest::ssh(&ClusterDir::at(dir), &node, &command)?)
+        }
         Internal::UseDisk { handle } => {
             on_node::use_disk(&handle, false).map(|device| println!("{device}"))
         }

@@ -6,6 +6,7 @@
 #![cfg(target_os = "linux")]
 
 pub mod api;
+pub mod apt;
 pub mod audit;
 pub mod bench;
 pub mod checks;
@@ -13,10 +14,13 @@ pub mod cluster;
 pub mod csi;
 pub mod damage;
 pub mod demo;
+pub mod guest;
 pub mod home;
 pub mod image;
 pub mod install;
 pub mod keeper;
+mod kubeadm;
+mod libraries;
 mod loops;
 pub mod mounts;
 pub mod network;
@@ -38,6 +42,7 @@ pub mod prelude {
 
     pub use crate::cluster::{Cluster, ClusterSpec, KubeletRoot, Node, NodeSpec, Pod};
     pub use crate::csi::Driver;
+    pub use crate::guest::Storage;
     pub use crate::image::IMAGE;
     pub use crate::objects::{Budget, Manifest, Plan, Via, Volume, Workload};
     pub use crate::process::{Output, Process};

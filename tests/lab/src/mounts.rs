@@ -1,14 +1,16 @@
-//! What a node really has of the lab's disks, read from outside it. It goes by device number, and shares no code and
-//! no knowledge of the kubelet's paths with unmoor.
+//! What a node really has of the lab's disks, read from outside it unless it is a virtual machine. It goes by device
+//! number, and shares no code and no knowledge of the kubelet's paths with unmoor.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::ClusterDir;
 use crate::loops::{Loop, MAJOR};
+use crate::process::run;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Mount {
@@ -23,6 +25,12 @@ pub fn on_node(dir: &ClusterDir, node: &str) -> Result<Vec<Mount>> {
     let Some(init) = dir.init_pid(node) else {
         return Ok(Vec::new());
     };
+    if dir.is_vm(node) {
+        let listing = run(dir
+            .enter(node)?
+            .args(["/usr/local/libexec/lab", "internal", "mounts"]))?;
+        return Ok(serde_json::from_str(&listing)?);
+    }
     let disks = disks_by_number(dir)?;
     let mut found = BTreeSet::new();
     let mut add = |number, path: &str| {
@@ -32,31 +40,12 @@ pub fn on_node(dir: &ClusterDir, node: &str) -> Result<Vec<Mount>> {
         }));
     };
 
-    let mut namespaces = HashSet::new();
-    for process in fs::read_dir(format!("/proc/{init}/root/proc"))
-        .context("cannot list the node's processes")?
-    {
-        // Both reads fail for entries that are not processes, and for a process that has just ended.
-        let process = process?.path();
-        let Ok(namespace) = fs::read_link(process.join("ns/mnt")) else {
-            continue;
-        };
-        if namespaces.contains(&namespace) {
-            continue;
-        }
-        let Ok(table) = fs::read(process.join("mountinfo")) else {
-            continue;
-        };
-        namespaces.insert(namespace);
-        String::from_utf8_lossy(&table)
+    for table in tables(Path::new(&format!("/proc/{init}/root/proc")))? {
+        table
             .lines()
             .filter_map(loop_mount)
             .for_each(|(number, point)| add(number, point));
     }
-    anyhow::ensure!(
-        !namespaces.is_empty(),
-        "no mount table of {node} could be read"
-    );
 
     for lock in Loop::all().filter(|lock| lock.is_backed_from_dev_of(init)) {
         if let Some(number) = lock.stacked_on() {
@@ -64,6 +53,27 @@ pub fn on_node(dir: &ClusterDir, node: &str) -> Result<Vec<Mount>> {
         }
     }
     Ok(found.into_iter().collect())
+}
+
+/// The mount table of each namespace that has a process in this `/proc`.
+pub(crate) fn tables(proc: &Path) -> Result<Vec<String>> {
+    let mut tables = HashMap::new();
+    for process in fs::read_dir(proc).context("cannot list the node's processes")? {
+        // Both reads fail for entries that are not processes, and for a process that has just ended.
+        let process = process?.path();
+        if let Ok(namespace) = fs::read_link(process.join("ns/mnt"))
+            && !tables.contains_key(&namespace)
+            && let Ok(table) = fs::read(process.join("mountinfo"))
+        {
+            tables.insert(namespace, String::from_utf8_lossy(&table).into_owned());
+        }
+    }
+    anyhow::ensure!(
+        !tables.is_empty(),
+        "no mount table in {} could be read",
+        proc.display()
+    );
+    Ok(tables.into_values().collect())
 }
 
 pub(crate) fn disks_by_number(dir: &ClusterDir) -> Result<BTreeMap<u32, String>> {

@@ -1,12 +1,15 @@
 //! What the `lab` program does when a node runs it.
 
 use std::fs;
+use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
 
 use crate::cluster::ClusterDir;
-use crate::keeper::{Request, ask};
+use crate::csi::disk_name;
+use crate::guest;
+use crate::keeper::{Request, ask, ask_from_guest};
 use crate::truth::Kubelet;
 
 pub const KUBELET_CONFIG: &str = "/etc/kubernetes/kubelet.yaml";
@@ -29,34 +32,44 @@ pub fn make_loop_nodes() -> Result<()> {
     Ok(())
 }
 
-pub fn record_kubelet_start() -> Result<()> {
-    let config = fs::read_to_string(KUBELET_CONFIG).unwrap_or_default();
-    let kubelet = Kubelet {
-        version: setting("version")?,
-        gates: setting("gates")?,
-        config,
-    };
-    ask(
-        &cluster()?,
-        &Request::KubeletStarts {
-            node: setting("node")?,
-            kubelet,
+pub fn record_kubelet_start(config: &Path) -> Result<()> {
+    let request = Request::KubeletStarts {
+        node: setting("node")?,
+        kubelet: Kubelet {
+            version: setting("version")?,
+            gates: setting("gates")?,
+            config: fs::read_to_string(config).unwrap_or_default(),
         },
-    )
+        mounted: is_guest().then(guest::mounts::here).transpose()?,
+    };
+    if is_guest() {
+        ask_from_guest(&request)
+    } else {
+        ask(&cluster()?, &request)
+    }
     .map(drop)
 }
 
-/// The device of the disk with this CSI volume handle or RBD image name.
+/// The device of the disk with this CSI volume handle or RBD image name. In a virtual machine it is Ceph's.
 pub fn use_disk(handle: &str, shared: bool) -> Result<String> {
-    let disk = crate::csi::disk_name(handle).to_owned();
-    ask(
-        &cluster()?,
-        &Request::UseDisk {
-            node: setting("node")?,
-            disk,
-            shared,
-        },
-    )
+    let disk = disk_name(handle).to_owned();
+    if is_guest() {
+        return guest::rbd::map(&disk).context("a virtual machine's only CSI disks are Ceph's");
+    }
+    let node = setting("node")?;
+    ask(&cluster()?, &Request::UseDisk { node, disk, shared })
+}
+
+/// Undoes [`use_disk`]. Loop devices stay until the cluster goes.
+pub(crate) fn release_disk(handle: &str) -> Result<()> {
+    if is_guest() {
+        guest::rbd::unmap(disk_name(handle))?;
+    }
+    Ok(())
+}
+
+fn is_guest() -> bool {
+    Path::new("/etc/lab/guest").exists()
 }
 
 pub(crate) fn setting(name: &str) -> Result<String> {

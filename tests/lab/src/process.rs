@@ -13,7 +13,7 @@ use rustix::io::retry_on_intr;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
 use serde_json::Value;
 
-use crate::wait::{OrFail, PATIENCE, seconds, wait_until};
+use crate::wait::{OrFail, patience, seconds, stretched, wait_until};
 
 /// A command with nothing in its environment but the standard PATH.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
@@ -24,7 +24,7 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
 
 /// Runs a command to its end, whatever its status.
 pub fn capture(command: &mut Command) -> Result<Output> {
-    Process::spawn(command)?.finish(PATIENCE)
+    Process::spawn(command)?.finish(patience())
 }
 
 /// Runs a command that must succeed, and gives its trimmed stdout.
@@ -144,10 +144,10 @@ impl Process {
         assert!(reached, "`{}` ended before {what}", self.line);
     }
 
-    /// Waits up to five minutes for the end.
+    /// Waits up to five minutes for the end, or longer with a virtual machine.
     #[track_caller]
     pub fn wait(self) -> Output {
-        self.wait_within(seconds(300))
+        self.wait_within(stretched(seconds(300)))
     }
 
     #[track_caller]
@@ -155,7 +155,7 @@ impl Process {
         self.finish(limit).or_fail()
     }
 
-    fn finish(mut self, limit: Duration) -> Result<Output> {
+    pub(crate) fn finish(mut self, limit: Duration) -> Result<Output> {
         ensure!(
             ends_within(&mut self.child, limit)?,
             "`{}` did not end within {limit:?}",

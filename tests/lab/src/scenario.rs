@@ -53,12 +53,21 @@ pub(crate) fn current() -> Option<String> {
 
 /// The `main` of a test target. Scenarios start in the order given.
 pub fn main(lab_program: &str, scenarios: Vec<Scenario>) -> ExitCode {
+    run(lab_program, scenarios, false)
+}
+
+/// As [`main`], for scenarios that each keep two cores busy for long. They run only with `--ignored`.
+pub fn main_of_long_suite(lab_program: &str, scenarios: Vec<Scenario>) -> ExitCode {
+    run(lab_program, scenarios, true)
+}
+
+fn run(lab_program: &str, scenarios: Vec<Scenario>, are_long: bool) -> ExitCode {
     crate::cluster::use_lab_program(Path::new(lab_program));
     let mut arguments = Arguments::from_args();
     let limit = arguments
         .test_threads
         .or_else(|| std::env::var("UNMOOR_LAB_JOBS").ok()?.parse().ok());
-    let queue = Arc::new(Queue::new(limit.unwrap_or_else(default_limit).max(1)));
+    let queue = Arc::new(Queue::new(limit.unwrap_or(default_limit(are_long)).max(1)));
     // Every scenario gets a thread at once; the queue does the limiting.
     arguments.test_threads = Some(scenarios.len().max(2));
 
@@ -70,25 +79,30 @@ pub fn main(lab_program: &str, scenarios: Vec<Scenario>) -> ExitCode {
         is_sleeper,
     } in scenarios
     {
-        let is_queued = !is_sleeper && !arguments.is_filtered_out(&Trial::test(name, || Ok(())));
+        let namesake = Trial::test(name, || Ok(())).with_ignored_flag(are_long);
+        let is_queued = !is_sleeper && !arguments.is_filtered_out(&namesake);
         let (queue, turn) = (Arc::clone(&queue), turns);
         turns += usize::from(is_queued);
-        trials.push(Trial::test(name, move || {
-            let _place = is_queued.then(|| queue.wait_for(turn));
-            let started = Instant::now();
-            // A thread of that name, so that a panic says whose it is.
-            let outcome = thread::Builder::new().name(name.into()).spawn(run)?.join();
-            outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            eprintln!("{name} took {} s", started.elapsed().as_secs());
-            Ok(())
-        }));
+        trials.push(
+            Trial::test(name, move || {
+                let _place = is_queued.then(|| queue.wait_for(turn));
+                let started = Instant::now();
+                // A thread of that name, so that a panic says whose it is.
+                let outcome = thread::Builder::new().name(name.into()).spawn(run)?.join();
+                outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+                eprintln!("{name} took {} s", started.elapsed().as_secs());
+                Ok(())
+            })
+            .with_ignored_flag(are_long),
+        );
     }
     libtest_mimic::run(&arguments, trials).exit_code()
 }
 
-/// A cluster spends about half of its time waiting.
-fn default_limit() -> usize {
-    (2 * thread::available_parallelism().map_or(1, usize::from)).min(8)
+/// A plain cluster spends about half of its time waiting.
+fn default_limit(are_long: bool) -> usize {
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    if are_long { cores / 2 } else { 2 * cores }.min(8)
 }
 
 struct Queue {

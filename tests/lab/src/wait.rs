@@ -1,5 +1,6 @@
 //! Polling with a deadline.
 
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -7,6 +8,22 @@ use anyhow::{Result, bail};
 
 /// Generous, because several clusters share the processor.
 pub const PATIENCE: Duration = seconds(180);
+
+static SLOWNESS: AtomicU32 = AtomicU32::new(1);
+
+/// Lengthens this process's deadlines, once it has a virtual machine to wait for.
+pub(crate) fn allow_for_emulation() {
+    SLOWNESS.store(5, Ordering::Relaxed);
+}
+
+pub(crate) fn stretched(limit: Duration) -> Duration {
+    limit * SLOWNESS.load(Ordering::Relaxed)
+}
+
+/// [`PATIENCE`], or more with a virtual machine.
+pub fn patience() -> Duration {
+    stretched(PATIENCE)
+}
 
 pub const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
@@ -28,12 +45,12 @@ pub fn poll<T>(what: &str, limit: Duration, mut probe: impl FnMut() -> Option<T>
 
 #[track_caller]
 pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
-    poll(what, PATIENCE, probe).or_fail()
+    poll(what, patience(), probe).or_fail()
 }
 
 #[track_caller]
 pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
-    wait_within(PATIENCE, what, condition);
+    wait_within(patience(), what, condition);
 }
 
 #[track_caller]

@@ -143,16 +143,24 @@ impl ClusterDir {
         )?)
     }
 
-    /// The node's first process, if the node is on. The cgroup proves that the number has not been reused.
+    pub(crate) fn is_vm(&self, node: &str) -> bool {
+        self.spec().is_ok_and(|spec| spec.is_vm(node))
+    }
+
+    /// The node's first process, or its QEMU, if the node is on. The cgroup or the disk proves that the number has not been reused.
     pub fn init_pid(&self, node: &str) -> Option<u32> {
         let pid = fs::read_to_string(self.join(format!("{node}.pid")))
             .ok()?
             .parse()
             .ok()?;
         fs::read_link(format!("/proc/{pid}/ns/mnt")).ok()?;
-        fs::read_to_string(format!("/proc/{pid}/cgroup"))
+        let (file, proof) = match self.is_vm(node) {
+            true => ("cmdline", format!("{}.root", self.join(node).display())),
+            false => ("cgroup", self.cgroup(node)),
+        };
+        fs::read_to_string(format!("/proc/{pid}/{file}"))
             .ok()?
-            .contains(&self.cgroup(node))
+            .contains(&proof)
             .then_some(pid)
     }
 
@@ -161,6 +169,13 @@ impl ClusterDir {
         let init = self
             .init_pid(node)
             .with_context(|| format!("cluster {} has no running node {node}", self.name()))?;
+        if self.is_vm(node) {
+            let mut ssh = command(self.lab_program());
+            ssh.args(["internal", "ssh"])
+                .arg(self.path())
+                .args([node, "--"]);
+            return Ok(ssh);
+        }
         let mut nsenter = command("nsenter");
         nsenter.args([
             "--target",

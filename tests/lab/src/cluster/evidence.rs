@@ -123,6 +123,7 @@ impl Cluster {
             if let Some(Ok(table)) = self
                 .dir
                 .init_pid(&node)
+                .filter(|_| !self.dir.is_vm(&node))
                 .map(|pid| fs::read(format!("/proc/{pid}/mountinfo")))
             {
                 fs::write(kept.join(node).join("mountinfo"), table)?;

@@ -1,5 +1,6 @@
 //! A running cluster, as a scenario sees it.
 
+mod ceph;
 mod credentials;
 mod dir;
 mod evidence;
@@ -20,6 +21,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::json;
 
+pub(crate) use self::credentials::random_id;
 pub use self::dir::ClusterDir;
 pub use self::node::Node;
 pub use self::pod::Pod;
@@ -55,6 +57,9 @@ impl Cluster {
 
     fn connect(dir: ClusterDir, keeper: Option<Child>) -> Result<Self> {
         let network = Network::of_process(dir.keeper_pid()?)?;
+        if dir.spec()?.has_vm() {
+            crate::wait::allow_for_emulation();
+        }
         let api = Api::connect(&dir, network.clone())?;
         Ok(Self {
             dir,

@@ -8,7 +8,7 @@ use crate::api::{is_ready, items, text};
 use crate::keeper::Request;
 use crate::mounts::{self, Mount};
 use crate::process::{Output, Process, capture};
-use crate::wait::{OrFail, PATIENCE, poll, wait_until};
+use crate::wait::{OrFail, patience, poll, wait_until};
 
 pub struct Node<'a> {
     cluster: &'a Cluster,
@@ -39,7 +39,7 @@ impl<'a> Node<'a> {
     }
 
     /// Starts a script that goes on until it ends, is dropped, or the node goes down. Begin its last command with
-    /// `exec`, or that command outlives the drop.
+    /// `exec`, or that command outlives the drop. On a virtual machine it always does.
     #[track_caller]
     pub fn spawn(&self, script: &str) -> Process {
         Process::spawn(self.command().args([
@@ -244,7 +244,7 @@ impl<'a> Node<'a> {
     pub fn wait_for_takeover(&self) {
         let mut left = Vec::new();
         let what = format!("the kubelet of {} to take over its pods", self.name);
-        poll(&what, PATIENCE, || {
+        poll(&what, patience(), || {
             let (log, node) = (self.kubelet_log(), self.object());
             left = self.pods();
             left.retain(|pod| !takeover::is_taken_over(pod, takeover::newest(&log), &node));

@@ -3,6 +3,8 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::kubeadm::OLDEST_MINOR;
+
 const MOST_NODES: usize = 32;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -17,6 +19,9 @@ pub struct ClusterSpec {
     pub controller_manager_flags: Vec<String>,
     /// Further users with a token and no rights.
     pub users: Vec<String>,
+    /// How many of the first nodes run a control plane that kubeadm makes. With none, the keeper runs it.
+    pub kubeadm_members: usize,
+    pub ceph: bool,
 }
 
 impl ClusterSpec {
@@ -60,13 +65,39 @@ impl ClusterSpec {
         self
     }
 
+    /// Has kubeadm set up every node, the first `members` of them for the control plane.
+    pub fn kubeadm(self, members: usize) -> Self {
+        Self {
+            kubeadm_members: members,
+            ..self
+        }
+    }
+
+    /// Adds a real Ceph, for virtual machines.
+    pub fn ceph(self) -> Self {
+        Self { ceph: true, ..self }
+    }
+
+    pub fn is_kubeadm(&self) -> bool {
+        self.kubeadm_members > 0
+    }
+
+    pub fn has_vm(&self) -> bool {
+        self.nodes.iter().any(|node| node.vm)
+    }
+
+    pub fn is_vm(&self, node: &str) -> bool {
+        let mut nodes = self.node_names().into_iter().zip(&self.nodes);
+        nodes.any(|(name, spec)| name == node && spec.vm)
+    }
+
     pub fn node_names(&self) -> Vec<String> {
         (1..=self.nodes.len())
             .map(|number| format!("n{number}"))
             .collect()
     }
 
-    pub(super) fn versions(&self) -> Vec<&str> {
+    pub(crate) fn versions(&self) -> Vec<&str> {
         let kubelets = self.nodes.iter().map(|node| &node.version);
         kubelets
             .chain([&self.version])
@@ -80,6 +111,9 @@ impl ClusterSpec {
             "a cluster has at most {MOST_NODES} nodes"
         );
         let minor = crate::version::minor(&self.version)?;
+        if self.is_kubeadm() {
+            self.check_for_kubeadm(minor)?;
+        }
         for node in &self.nodes {
             let is_older = crate::version::minor(&node.version)? <= minor;
             ensure!(
@@ -89,6 +123,25 @@ impl ClusterSpec {
                 self.version
             );
         }
+        Ok(())
+    }
+
+    fn check_for_kubeadm(&self, minor: u32) -> Result<()> {
+        ensure!(
+            minor >= OLDEST_MINOR,
+            "a kubeadm cluster needs Kubernetes 1.{OLDEST_MINOR} or later"
+        );
+        ensure!(
+            self.kubeadm_members <= self.nodes.len(),
+            "the control plane has more members than there are nodes"
+        );
+        let is_plain = |node: &NodeSpec| {
+            !node.vm && node.root == KubeletRoot::Standard && node.config.is_empty()
+        };
+        ensure!(
+            self.nodes.iter().all(is_plain),
+            "a kubeadm node cannot be a virtual machine, or have its own root or config"
+        );
         Ok(())
     }
 }
@@ -105,6 +158,7 @@ pub struct NodeSpec {
     pub config: String,
     pub flags: Vec<String>,
     pub systemd: bool,
+    pub vm: bool,
 }
 
 impl NodeSpec {
@@ -145,6 +199,11 @@ impl NodeSpec {
     pub fn flag(mut self, flag: &str) -> Self {
         self.flags.push(flag.into());
         self
+    }
+
+    /// Makes it a virtual machine, with its own kernel, systemd and cgroup v2.
+    pub fn vm(self) -> Self {
+        Self { vm: true, ..self }
     }
 
     /// Makes systemd the first process, and the kubelet a unit.

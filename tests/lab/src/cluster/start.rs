@@ -16,7 +16,7 @@ use crate::api::{is_ready, items};
 use crate::csi::{self, Driver};
 use crate::keeper::{Component, Request, ask, remove_abandoned_clusters};
 use crate::process::command;
-use crate::wait::{OrFail, PATIENCE, poll, seconds};
+use crate::wait::{OrFail, patience, poll, seconds};
 use crate::{audit, home, image, install};
 
 static LAB_PROGRAM: OnceLock<PathBuf> = OnceLock::new();
@@ -57,7 +57,7 @@ impl ClusterSpec {
     fn start_named(&self, name: &str, owned: bool) -> Result<Cluster> {
         let dir = ClusterDir::named(name)?;
         self.check()?;
-        install::ensure_installed(&self.versions())?;
+        install::ensure_installed_for(self)?;
         let keeper = self.start_keeper(&dir, owned)?;
         let cluster = Cluster::connect(dir, owned.then_some(keeper))?;
         if let Err(error) = cluster.bring_up(self) {
@@ -104,7 +104,7 @@ impl ClusterSpec {
             .spawn()?;
         let settled =
             || (dir.keeper_pid().is_ok() || !matches!(keeper.try_wait(), Ok(None))).then_some(());
-        poll("the keeper", PATIENCE, settled)?;
+        poll("the keeper", patience(), settled)?;
         ensure!(
             dir.is_kept(),
             "the lab cannot run here: {}",
@@ -123,6 +123,9 @@ impl ClusterSpec {
         File::create(dir.truth())?;
         fs::write(dir.join("audit-policy.json"), audit::policy().to_string())?;
         fs::write(dir.join("busybox.tar"), image::busybox()?)?;
+        if self.ceph {
+            crate::keeper::ceph::write_files(dir)?;
+        }
         for (index, (name, spec)) in self.node_names().iter().zip(&self.nodes).enumerate() {
             NodeDisk {
                 dir,
@@ -143,8 +146,12 @@ pub(crate) fn link_or_copy(from: &Path, to: &Path) -> Result<()> {
 
 impl Cluster {
     fn bring_up(&self, spec: &ClusterSpec) -> Result<()> {
-        self.try_start_component(Component::Etcd)?;
-        self.try_start_component(Component::ApiServer)?;
+        if spec.is_kubeadm() {
+            self.run_kubeadm(spec)?;
+        } else {
+            self.try_start_component(Component::Etcd)?;
+            self.try_start_component(Component::ApiServer)?;
+        }
         self.open_audit_log()?;
         // Made before the controllers start, as they would back off from a namespace that has no account yet.
         let accounts = ["default", "kube-system"].map(|namespace| {
@@ -161,11 +168,16 @@ impl Cluster {
                 .try_for_each(|object| self.try_apply(object))?;
         }
 
-        self.try_start_component(Component::ControllerManager)?;
-        self.try_start_component(Component::Scheduler)?;
-        spec.node_names()
-            .into_iter()
-            .try_for_each(|node| ask(&self.dir, &Request::Start(node)).map(drop))?;
+        if !spec.is_kubeadm() {
+            self.try_start_component(Component::ControllerManager)?;
+            self.try_start_component(Component::Scheduler)?;
+            spec.node_names()
+                .into_iter()
+                .try_for_each(|node| ask(&self.dir, &Request::Start(node)).map(drop))?;
+        }
+        if spec.ceph {
+            self.start_ceph()?;
+        }
         self.await_object(
             "/api/v1/namespaces/default/configmaps/kube-root-ca.crt",
             |_| true,
@@ -173,7 +185,9 @@ impl Cluster {
         for (name, node) in spec.node_names().iter().zip(&spec.nodes) {
             let path = format!("/api/v1/nodes/{name}");
             self.await_object(&path, |node| {
-                is_ready(node) && items(node, "/spec/taints").is_empty()
+                let is_lasting =
+                    |taint: &Value| taint["key"] == "node-role.kubernetes.io/control-plane";
+                is_ready(node) && items(node, "/spec/taints").iter().all(is_lasting)
             })?;
             let labels = node.labels.iter().filter_map(|label| label.split_once('='));
             let labels: Map<_, _> = labels
@@ -197,7 +211,7 @@ impl Cluster {
         ask(&self.dir, &Request::Start(component.name().into()))?;
         match component {
             // An API server that finds no etcd waits a second or more before it tries again.
-            Component::Etcd => poll("etcd", PATIENCE, || {
+            Component::Etcd => poll("etcd", patience(), || {
                 self.network.enter(|| {
                     std::net::TcpStream::connect("127.0.0.1:2379")
                         .ok()
@@ -210,7 +224,7 @@ impl Cluster {
     }
 
     fn await_object(&self, path: &str, is_as_wanted: impl Fn(&Value) -> bool) -> Result<()> {
-        poll(path, PATIENCE, || {
+        poll(path, patience(), || {
             self.api.get(path).ok().filter(&is_as_wanted)
         })
         .map(drop)

@@ -15,7 +15,7 @@ use super::messages::{
     Stage, Undo,
 };
 use super::{Driver, grpc};
-use crate::on_node::{setting, use_disk};
+use crate::on_node::{release_disk, setting, use_disk};
 
 /// Serves every driver to the kubelet with this root directory, for ever.
 pub fn serve(root: &Path) -> Result<()> {
@@ -141,6 +141,7 @@ fn unpublish(request: &Undo) -> Result<()> {
 fn unstage(driver: Driver, request: &Undo) -> Result<()> {
     let point = staged_at(driver, &request.path, &request.volume_id);
     unmount(&point)?;
+    release_disk(&request.volume_id)?;
     if driver == Driver::Deep {
         remove(&point)
     } else {

@@ -9,7 +9,9 @@ use crate::process::{is_on_path, run_visibly};
 use crate::wait::seconds;
 
 /// Each package with a file that shows it is there: a program on the standard PATH, or an absolute path.
-const PACKAGES: [(&str, &str); 20] = [
+pub type Packages = &'static [(&'static str, &'static str)];
+
+pub const FOR_EVERY_CLUSTER: Packages = &[
     ("bindfs", "bindfs"),
     ("busybox-static", "/usr/share/doc/busybox-static"),
     ("containerd", "containerd"),
@@ -32,6 +34,24 @@ const PACKAGES: [(&str, &str); 20] = [
     ("util-linux", "setpriv"),
 ];
 
+pub const FOR_KUBEADM: Packages = &[("apt", "apt-get"), ("dpkg", "dpkg-deb")];
+
+pub const FOR_GUESTS: Packages = &[
+    (
+        "debian-archive-keyring",
+        "/usr/share/keyrings/debian-archive-keyring.gpg",
+    ),
+    ("mmdebstrap", "mmdebstrap"),
+    ("qemu-system-x86", "qemu-system-x86_64"),
+    ("qemu-utils", "qemu-img"),
+];
+
+pub const FOR_CEPH: Packages = &[
+    ("ceph-common", "rbd"),
+    ("ceph-mon", "ceph-mon"),
+    ("ceph-osd", "ceph-osd"),
+];
+
 /// Services that Debian starts on installation. The lab runs its own copies.
 const SERVICES: [(&str, &str); 3] = [
     ("containerd", "containerd"),
@@ -39,13 +59,13 @@ const SERVICES: [(&str, &str); 3] = [
     ("openssh-server", "ssh"),
 ];
 
-pub fn missing() -> Vec<&'static str> {
+pub fn missing(packages: Packages) -> Vec<&'static str> {
     let exists = |file: &str| {
         crate::PATH
             .split(':')
             .any(|directory| Path::new(directory).join(file).exists())
     };
-    PACKAGES
+    packages
         .iter()
         .filter(|(_, file)| !exists(file))
         .map(|(package, _)| *package)

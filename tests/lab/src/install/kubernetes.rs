@@ -13,10 +13,11 @@ use crate::home;
 use crate::process::{is_on_path, run, run_visibly};
 use crate::wait::seconds;
 
-const PROGRAMS: [&str; 5] = [
+const PROGRAMS: [&str; 6] = [
     "kube-apiserver",
     "kube-controller-manager",
     "kube-scheduler",
+    "kubeadm",
     "kubectl",
     "kubelet",
 ];

@@ -1,12 +1,14 @@
 //! Installs what the lab lacks.
 
 mod debian;
+pub(crate) mod guest_image;
 mod kubernetes;
 
 use std::io::{IsTerminal, stdin};
 
 use anyhow::{Result, ensure};
 
+use crate::cluster::ClusterSpec;
 use crate::home;
 
 /// Makes sure that the machine can run clusters of these Kubernetes releases.
@@ -26,20 +28,13 @@ pub fn ensure_installed(versions: &[&str]) -> Result<()> {
         missing.dedup();
         missing
     };
-    if debian::missing().is_empty() && missing_releases().is_empty() {
+    if debian::missing(debian::FOR_EVERY_CLUSTER).is_empty() && missing_releases().is_empty() {
         return Ok(());
     }
 
     let _lock = home::lock("install")?;
-    let (packages, releases, source) = (
-        debian::missing(),
-        missing_releases(),
-        kubernetes::Source::choose(),
-    );
-    if !packages.is_empty() {
-        ask(&format!("the Debian packages {}", packages.join(", ")))?;
-        debian::install(&packages)?;
-    }
+    install_packages(debian::FOR_EVERY_CLUSTER)?;
+    let (releases, source) = (missing_releases(), kubernetes::Source::choose());
     if !releases.is_empty() {
         ask(&format!(
             "Kubernetes {} from {source} into {}",
@@ -49,6 +44,47 @@ pub fn ensure_installed(versions: &[&str]) -> Result<()> {
         releases
             .iter()
             .try_for_each(|version| source.install(version))?;
+    }
+    Ok(())
+}
+
+/// Makes sure that the machine can run this cluster.
+pub fn ensure_installed_for(spec: &ClusterSpec) -> Result<()> {
+    ensure_installed(&spec.versions())?;
+    let extras = [
+        (spec.is_kubeadm(), debian::FOR_KUBEADM),
+        (spec.has_vm(), debian::FOR_GUESTS),
+        (spec.ceph, debian::FOR_CEPH),
+    ];
+    for (is_needed, packages) in extras {
+        if is_needed && !debian::missing(packages).is_empty() {
+            let _lock = home::lock("install")?;
+            install_packages(packages)?;
+        }
+    }
+    if spec.has_vm() {
+        ensure!(
+            std::env::consts::ARCH == "x86_64",
+            "virtual machines need an x86-64 machine"
+        );
+        let _lock = home::lock("guest-image")?;
+        let image = guest_image::directory();
+        if !image.exists() {
+            ask(&format!(
+                "a Debian image for virtual machines into {}",
+                image.display()
+            ))?;
+            guest_image::build()?;
+        }
+    }
+    Ok(())
+}
+
+fn install_packages(packages: debian::Packages) -> Result<()> {
+    let missing = debian::missing(packages);
+    if !missing.is_empty() {
+        ask(&format!("the Debian packages {}", missing.join(", ")))?;
+        debian::install(&missing)?;
     }
     Ok(())
 }

@@ -2,17 +2,21 @@
 //! removes everything at the end. It has a session of its own, so it outlives a Ctrl-C to clean up after it.
 
 mod attacher;
+mod balancer;
+pub(crate) mod ceph;
 mod cgroups;
 mod cleanup;
 mod control_plane;
 mod disks;
 mod machine;
 mod provisioner;
+mod qemu;
 mod requests;
 mod service;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::net::TcpListener;
 use std::os::unix::net::UnixListener;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
@@ -23,7 +27,7 @@ use serde_json::Value;
 
 pub(crate) use self::cleanup::remove_abandoned_clusters;
 pub use self::control_plane::Component;
-pub(crate) use self::requests::{Request, ask};
+pub(crate) use self::requests::{Request, ask, ask_from_guest};
 use self::service::Service;
 use crate::api::Api;
 use crate::cluster::ClusterDir;
@@ -60,6 +64,10 @@ pub fn keep(dir: &ClusterDir, owned: bool) -> Result<()> {
     )?;
     let keeper = Arc::new(Keeper::new(dir)?);
     let listener = UnixListener::bind(dir.socket())?;
+    let spec = dir.spec()?;
+    if spec.is_kubeadm() {
+        balancer::start(spec.kubeadm_members)?;
+    }
     fs::write(dir.keeper_pid_file(), std::process::id().to_string())?;
 
     let (end, ended) = mpsc::channel();
@@ -70,8 +78,19 @@ pub fn keep(dir: &ClusterDir, owned: bool) -> Result<()> {
             end.send(())
         });
     }
+    if spec.has_vm() {
+        let (keeper, end) = (Arc::clone(&keeper), end.clone());
+        let port = TcpListener::bind(requests::GUEST_PORT)?;
+        thread::spawn(move || {
+            requests::serve(port.incoming(), |request| keeper.handle(request, &end))
+        });
+    }
     let answering = Arc::clone(&keeper);
-    thread::spawn(move || requests::serve(&listener, |request| answering.handle(request, &end)));
+    thread::spawn(move || {
+        requests::serve(listener.incoming(), |request| {
+            answering.handle(request, &end)
+        })
+    });
 
     ended.recv()?;
     keeper.disks.close();
@@ -86,18 +105,31 @@ pub fn keep(dir: &ClusterDir, owned: bool) -> Result<()> {
 impl Keeper {
     fn new(dir: &ClusterDir) -> Result<Self> {
         let mut services = BTreeMap::new();
-        for component in Component::ALL {
+        let spec = dir.spec()?;
+        for component in Component::ALL.into_iter().filter(|_| !spec.is_kubeadm()) {
             let dir = dir.clone();
             services.insert(
                 component.name().to_owned(),
                 Service::new(move || component.launch(&dir)),
             );
         }
-        for (index, node) in dir.spec()?.node_names().into_iter().enumerate() {
+        for daemon in [ceph::MONITOR, ceph::OSD].into_iter().filter(|_| spec.ceph) {
+            let dir = dir.clone();
+            services.insert(
+                daemon.to_owned(),
+                Service::new(move || ceph::launch(daemon, &dir)),
+            );
+        }
+        for (index, node) in spec.node_names().into_iter().enumerate() {
+            let boot = if spec.is_vm(&node) {
+                qemu::boot
+            } else {
+                machine::boot
+            };
             let dir = dir.clone();
             services.insert(
                 node.clone(),
-                Service::new(move || machine::boot(&dir, &node, index + 1)),
+                Service::new(move || boot(&dir, &node, index + 1)),
             );
         }
 
@@ -132,8 +164,13 @@ impl Keeper {
             Request::DelayDetach(delay) => {
                 *self.detach_delay.lock().expect("no panic holds it") = delay
             }
-            Request::KubeletStarts { node, kubelet } => {
-                let mounted = crate::mounts::on_node(&self.dir, &node)?;
+            Request::KubeletStarts {
+                node,
+                kubelet,
+                mounted,
+            } => {
+                let mounted =
+                    mounted.map_or_else(|| crate::mounts::on_node(&self.dir, &node), Ok)?;
                 truth::record(&self.dir, &node, Event::KubeletStarted { kubelet, mounted })?;
             }
             Request::UseDisk { node, disk, shared } => {

@@ -11,6 +11,7 @@ pub struct Volume {
     namespace: String,
     access_mode: &'static str,
     source: Value,
+    ceph_key: Option<String>,
 }
 
 impl Volume {
@@ -32,14 +33,21 @@ impl Volume {
 
     /// Served by the kubelet's own RBD plugin, or by [`Driver::Rbd`] once migration is on.
     pub fn in_tree_rbd(name: &str) -> Self {
+        Self::rbd(name, "127.0.0.1:6789", "lab")
+    }
+
+    pub(crate) fn rbd(name: &str, monitor: &str, key: &str) -> Self {
         let rbd = json!({
-            "monitors": ["127.0.0.1:6789"],
-            "pool": "lab",
+            "monitors": [monitor],
+            "pool": crate::keeper::ceph::POOL,
             "image": format!("{RBD_IMAGE_PREFIX}{name}"),
             "fsType": "ext4",
             "secretRef": {"namespace": "default", "name": "ceph"},
         });
-        Self::with_source(name, json!({"rbd": rbd}))
+        Self {
+            ceph_key: Some(key.into()),
+            ..Self::with_source(name, json!({"rbd": rbd}))
+        }
     }
 
     /// `source` is merged into the PersistentVolume's spec.
@@ -50,6 +58,7 @@ impl Volume {
             namespace: "default".into(),
             access_mode: "ReadWriteOnce",
             source,
+            ceph_key: None,
         }
     }
 
@@ -82,18 +91,15 @@ impl Manifest for Volume {
         merge(&mut volume, self.source.clone());
         let claim = spec_with(json!({"volumeName": name, "resources": {"requests": size}}));
 
-        let key = json!({
-            "kind": "Secret", "metadata": {"name": "ceph"}, "type": "kubernetes.io/rbd", "stringData": {"key": "lab"},
-        });
+        let secret = |key| {
+            json!({
+                "kind": "Secret", "metadata": {"name": "ceph"}, "type": "kubernetes.io/rbd", "stringData": {"key": key},
+            })
+        };
         let pair = [
             json!({"kind": "PersistentVolume", "metadata": {"name": name}, "spec": volume}),
             json!({"kind": "PersistentVolumeClaim", "metadata": claim_name, "spec": claim}),
         ];
-        self.source
-            .get("rbd")
-            .map(|_| key)
-            .into_iter()
-            .chain(pair)
-            .collect()
+        self.ceph_key.iter().map(secret).chain(pair).collect()
     }
 }

@@ -1,5 +1,8 @@
 //! Fills a node's disk before its first boot.
 
+mod guest;
+mod kubeadm;
+
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
@@ -14,51 +17,64 @@ use crate::home;
 use crate::network::{node_address, pod_range};
 use crate::on_node::KUBELET_CONFIG;
 
-const SCRIPTS: [(&str, &str); 9] = [
-    (
-        "/usr/local/libexec/boot",
-        include_str!("../../node/boot.sh"),
-    ),
+const SCRIPTS: [(&str, &str); 5] = [
     (
         "/usr/local/libexec/launch",
-        include_str!("../../node/launch.sh"),
+        include_str!("../../../node/launch.sh"),
     ),
     (
         "/usr/local/libexec/load-image",
-        include_str!("../../node/load-image.sh"),
-    ),
-    (
-        "/usr/local/libexec/services",
-        include_str!("../../node/services.sh"),
-    ),
-    ("/usr/local/sbin/rbd", include_str!("../../node/rbd.sh")),
-    (
-        "/usr/local/sbin/reboot",
-        include_str!("../../node/reboot.sh"),
+        include_str!("../../../node/load-image.sh"),
     ),
     (
         "/usr/local/sbin/restart-kubelet",
-        include_str!("../../node/restart-kubelet.sh"),
+        include_str!("../../../node/restart-kubelet.sh"),
     ),
     (
         "/usr/local/sbin/set-kubelet",
-        include_str!("../../node/set-kubelet.sh"),
+        include_str!("../../../node/set-kubelet.sh"),
     ),
     (
         "/usr/local/sbin/stop-kubelet",
-        include_str!("../../node/stop-kubelet.sh"),
+        include_str!("../../../node/stop-kubelet.sh"),
+    ),
+];
+
+const FILES: [(&str, &str); 4] = [
+    (
+        "/etc/ssh/sshd_config",
+        "HostKey /etc/ssh/lab_key\nAuthorizedKeysFile /etc/ssh/lab_users\nPasswordAuthentication no\n",
+    ),
+    (
+        "/etc/sudoers",
+        "Defaults secure_path=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin\nops ALL=NOPASSWD: ALL\n",
+    ),
+    ("/etc/resolv.conf", ""),
+    ("/etc/fstab", ""),
+];
+
+/// Stand-ins for what a virtual machine really has.
+const NAMESPACE_SCRIPTS: [(&str, &str); 4] = [
+    (
+        "/usr/local/libexec/boot",
+        include_str!("../../../node/boot.sh"),
+    ),
+    (
+        "/usr/local/libexec/services",
+        include_str!("../../../node/services.sh"),
+    ),
+    ("/usr/local/sbin/rbd", include_str!("../../../node/rbd.sh")),
+    (
+        "/usr/local/sbin/reboot",
+        include_str!("../../../node/reboot.sh"),
     ),
 ];
 
 /// A node has its own accounts: root, and `ops`, who may use sudo.
-const FIXED_FILES: [(&str, &str); 8] = [
+const NAMESPACE_FILES: [(&str, &str); 4] = [
     (
         "/etc/containerd/config.toml",
-        include_str!("../../node/containerd.toml"),
-    ),
-    (
-        "/etc/ssh/sshd_config",
-        "HostKey /etc/ssh/lab_key\nAuthorizedKeysFile /etc/ssh/lab_users\nPasswordAuthentication no\n",
+        include_str!("../../../node/containerd.toml"),
     ),
     (
         "/etc/passwd",
@@ -72,35 +88,35 @@ const FIXED_FILES: [(&str, &str); 8] = [
         "/etc/group",
         "root:x:0:\ntty:x:5:\nsshd:x:100:\nops:x:1000:\n",
     ),
-    (
-        "/etc/sudoers",
-        "Defaults secure_path=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin\nops ALL=NOPASSWD: ALL\n",
-    ),
-    ("/etc/resolv.conf", ""),
-    ("/etc/fstab", ""),
 ];
 
+/// Only root can read the repositories in the cluster's directory.
+const APT_SETTINGS: &str = "APT::Sandbox::User root;\n";
+
 const UNITS: [(&str, &str); 7] = [
-    ("node.target", include_str!("../../node/units/node.target")),
+    (
+        "node.target",
+        include_str!("../../../node/units/node.target"),
+    ),
     (
         "containerd.service",
-        include_str!("../../node/units/containerd.service"),
+        include_str!("../../../node/units/containerd.service"),
     ),
     (
         "kubelet.service",
-        include_str!("../../node/units/kubelet.service"),
+        include_str!("../../../node/units/kubelet.service"),
     ),
     (
         "sshd.service",
-        include_str!("../../node/units/sshd.service"),
+        include_str!("../../../node/units/sshd.service"),
     ),
     (
         "reboot.target",
-        include_str!("../../node/units/reboot.target"),
+        include_str!("../../../node/units/reboot.target"),
     ),
     (
         "exit.service",
-        include_str!("../../node/units/exit.service"),
+        include_str!("../../../node/units/exit.service"),
     ),
     // Every unit with default dependencies needs this one. The real one sets up hardware.
     ("sysinit.target", "[Unit]\nDefaultDependencies=no\n"),
@@ -130,18 +146,36 @@ impl NodeDisk<'_> {
         SCRIPTS
             .iter()
             .try_for_each(|(path, script)| self.write_with_mode(path, script, 0o755))?;
-        FIXED_FILES
+        FILES
             .iter()
             .try_for_each(|(path, text)| self.write(path, text))?;
-        if spec.systemd {
-            UNITS
-                .iter()
-                .try_for_each(|(name, text)| self.write(&format!("/etc/lab/units/{name}"), text))?;
-        }
-        self.link("/usr/local/libexec/lab", &self.dir.lab_program())?;
         self.write_identity()?;
-        self.write_kubelet(spec)?;
-        self.place_kubelet_root(spec.root)
+        let by_kubeadm = self.dir.spec()?.is_kubeadm();
+        if spec.vm {
+            self.write_kubelet(spec)?;
+            self.make_guest()
+        } else if by_kubeadm {
+            self.make_namespace_node(true)?;
+            self.prepare_for_kubeadm(spec)
+        } else {
+            self.make_namespace_node(spec.systemd)?;
+            self.write_kubelet(spec)
+        }
+    }
+
+    fn make_namespace_node(&self, systemd: bool) -> Result<()> {
+        for (path, script) in NAMESPACE_SCRIPTS {
+            self.write_with_mode(path, script, 0o755)?;
+        }
+        for (path, text) in NAMESPACE_FILES {
+            self.write(path, text)?;
+        }
+        if systemd {
+            for (name, text) in UNITS {
+                self.write(&format!("/etc/lab/units/{name}"), text)?;
+            }
+        }
+        self.link("/usr/local/libexec/lab", &self.dir.lab_program())
     }
 
     fn write_identity(&self) -> Result<()> {
@@ -164,7 +198,7 @@ impl NodeDisk<'_> {
         self.write("/etc/cni/net.d/00-lab.conflist", &network.to_string())
     }
 
-    fn write_kubelet(&self, spec: &NodeSpec) -> Result<()> {
+    fn kubelet_flags(&self, spec: &NodeSpec) -> Vec<String> {
         let mut flags = vec![format!("--node-ip={}", node_address(self.number))];
         if spec.root == KubeletRoot::Moved {
             flags.push(format!("--root-dir={}", spec.root.flag_value()));
@@ -173,7 +207,18 @@ impl NodeDisk<'_> {
                 crate::csi::MOVED_ROOT_LABEL
             ));
         }
+        if spec.vm {
+            // Measuring containers every ten seconds keeps an emulated processor busy.
+            flags.extend(
+                ["--cgroup-driver=systemd", "--housekeeping-interval=60s"].map(String::from),
+            );
+        }
         flags.extend(spec.flags.iter().cloned());
+        flags
+    }
+
+    fn write_kubelet(&self, spec: &NodeSpec) -> Result<()> {
+        let flags = self.kubelet_flags(spec);
         self.write("/etc/lab/flags", &(flags.join("\n") + "\n"))?;
         self.write("/etc/lab/gates", &spec.gates)?;
         self.write("/etc/lab/version", &spec.version)?;
@@ -182,16 +227,26 @@ impl NodeDisk<'_> {
             "/usr/local/bin/kubelet",
             &home::kubernetes_program(&spec.version, "kubelet"),
         )?;
+        let mut tuning = include_str!("../../../node/kubelet-tuning.yaml").to_owned();
+        if spec.vm {
+            tuning = tuning.replace("UpdateFrequency: 1s", "UpdateFrequency: 10s");
+        }
         self.write(
             KUBELET_CONFIG,
-            &[include_str!("../../node/kubelet.yaml"), &spec.config].concat(),
+            &[
+                include_str!("../../../node/kubelet.yaml"),
+                &tuning,
+                &spec.config,
+            ]
+            .concat(),
         )?;
         self.copy(
             "/etc/kubernetes/kubelet.conf",
             &self.dir.kubeconfig(LAB_USER),
         )?;
         self.copy("/etc/kubernetes/server.crt", &self.dir.join("server.crt"))?;
-        self.copy("/etc/kubernetes/server.key", &self.dir.join("server.key"))
+        self.copy("/etc/kubernetes/server.key", &self.dir.join("server.key"))?;
+        self.place_kubelet_root(spec.root)
     }
 
     fn place_kubelet_root(&self, root: KubeletRoot) -> Result<()> {

@@ -1,0 +1,107 @@
+//! Clusters that the real kubeadm makes and upgrades, from packages and images that the lab builds.
+
+mod config;
+mod release;
+
+use std::fs;
+
+use anyhow::{Context, Result};
+
+pub(crate) use self::release::repository;
+use crate::cluster::{Cluster, ClusterSpec};
+use crate::keeper::{Request, ask};
+use crate::process::Process;
+use crate::wait::{OrFail, patience, poll, seconds};
+
+pub(crate) const API_PORT: u16 = 6443;
+
+/// The first release that reads the configuration in [`config`].
+pub(crate) const OLDEST_MINOR: u32 = 31;
+
+impl Cluster {
+    /// Upgrades the first member's control plane as kubeadm's instructions say, and publishes the release's packages
+    /// and images. The other members, and every kubelet, are left for a plan.
+    #[track_caller]
+    pub fn kubeadm_upgrade_apply(&self, version: &str) {
+        crate::install::ensure_installed(&[version]).or_fail();
+        release::publish_packages(self.dir(), version).or_fail();
+        self.load_images(version).or_fail();
+        let source = repository(self.dir(), version).or_fail().source();
+        // There is no DNS to upgrade, and kubeadm's trial Job would want a pod of its own image.
+        let script = format!(
+            "printf %s '{source}' >/etc/apt/sources.list.d/kubernetes.list
+            apt-get update
+            apt-get install --yes --allow-change-held-packages 'kubeadm={version}-*'
+            apt-mark hold kubeadm
+            kubeadm upgrade apply v{version} --yes \
+                --ignore-preflight-errors=CoreDNSUnsupportedPlugins,CoreDNSMigration,CreateJob"
+        );
+        self.run_logged("n1", &script).or_fail();
+        let version = version.into();
+        let spec = ClusterSpec {
+            version,
+            ..self.spec()
+        };
+        self.dir().set_spec(&spec).or_fail();
+    }
+
+    /// Boots the nodes, installs their packages, and runs `kubeadm init` on the first and `kubeadm join` on the rest.
+    pub(crate) fn run_kubeadm(&self, spec: &ClusterSpec) -> Result<()> {
+        let names = spec.node_names();
+        let mut versions = spec.versions();
+        versions.sort_unstable();
+        versions.dedup();
+        for version in versions {
+            release::publish_packages(self.dir(), version)?;
+        }
+        for (name, node) in names.iter().zip(&spec.nodes) {
+            ask(self.dir(), &Request::Start(name.clone()))?;
+            poll(&format!("systemd on {name}"), patience(), || {
+                let init = self.dir().init_pid(name)?;
+                fs::metadata(format!("/proc/{init}/root/run/systemd/private")).ok()
+            })?;
+            let install = format!(
+                "/usr/local/libexec/install {} {}",
+                spec.version, node.version
+            );
+            self.run_logged(name, &install)?;
+        }
+        self.load_images(&spec.version)?;
+
+        let secrets = config::Secrets::new()?;
+        for (index, name) in names.iter().enumerate() {
+            let file = self.dir().join(format!("{name}.kubeadm.yaml"));
+            let (verb, config) = match index {
+                0 => (
+                    "init --upload-certs",
+                    config::init(self.dir(), spec, &secrets)?,
+                ),
+                _ => ("join", config::join(spec, index + 1, &secrets)),
+            };
+            fs::write(&file, config)?;
+            self.run_logged(name, &format!("kubeadm {verb} --config {}", file.display()))?;
+        }
+        Ok(())
+    }
+
+    fn load_images(&self, version: &str) -> Result<()> {
+        let spec = self.dir().spec()?;
+        for archive in release::write_images(self.dir(), version)? {
+            for member in &spec.node_names()[..spec.kubeadm_members] {
+                let import = format!("ctr --namespace k8s.io images import {}", archive.display());
+                self.run_logged(member, &import)?;
+            }
+            fs::remove_file(archive)?;
+        }
+        Ok(())
+    }
+
+    fn run_logged(&self, node: &str, script: &str) -> Result<()> {
+        let logged = format!("exec >>/var/log/kubeadm.log 2>&1\n{script}");
+        let mut command = self.dir().enter(node)?;
+        let output = Process::spawn(command.args(["sh", "-euc", &logged]))?.finish(seconds(900))?;
+        (output.code == Some(0))
+            .then_some(())
+            .with_context(|| format!("`{script}` failed; see {node}/kubeadm.log"))
+    }
+}
