@@ -2,6 +2,7 @@
 
 use unmoor_lab::prelude::*;
 
+use crate::guest::GUEST;
 use crate::harm::{
     assert_rbd_mounted, assert_scans_clean, assert_signed, brief, exists, names, only_pod,
     paths_of, repair, scan, sign,
@@ -21,7 +22,7 @@ fn a_mount_from_before_migration_is_found_and_repaired() {
         .node(NodeSpec::new("1.23.6").vm())
         .ceph()
         .start();
-    let node = cluster.node("n1");
+    let node = cluster.node(GUEST);
     let volume = cluster.ceph_volume(DB);
     let workload = |replicas| brief(Workload::stateful_set(DB, replicas)).mounts(&volume);
     cluster.deploy(&[&volume, &workload(1)]);

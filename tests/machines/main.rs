@@ -2,15 +2,23 @@
 //! `cargo lab machines` runs them.
 
 mod ceph;
+mod guest;
 #[expect(dead_code, reason = "the other suite uses the rest")]
 #[path = "../e2e/harm.rs"]
 mod harm;
 mod kubeadm;
+mod kubelet;
+mod reboot;
 mod shipped;
 
 fn main() -> std::process::ExitCode {
     // They start in this order, so long ones come first.
-    let topics = [ceph::scenarios(), kubeadm::scenarios()];
+    let topics = [
+        reboot::scenarios(),
+        kubelet::scenarios(),
+        ceph::scenarios(),
+        kubeadm::scenarios(),
+    ];
     unmoor_lab::scenario::main_of_long_suite(
         env!("CARGO_BIN_EXE_lab"),
         topics.into_iter().flatten().collect(),

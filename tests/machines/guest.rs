@@ -1,0 +1,99 @@
+//! The cluster that most scenarios here begin with.
+
+use unmoor_lab::prelude::*;
+
+use crate::harm::only_pod;
+
+pub const OLD: &str = "1.33.4";
+pub const NEW: &str = "1.34.3";
+pub const GUEST: &str = "n1";
+const APP: &str = "app";
+
+/// A virtual machine, and a plain node so that it is not the only one.
+pub fn start(kubelet: &str) -> Cluster {
+    let cluster = ClusterSpec::new(NEW)
+        .node(NodeSpec::new(kubelet).vm())
+        .nodes(1, NEW)
+        .start();
+    let cgroups = cluster
+        .node(GUEST)
+        .sh("stat --file-system --format %T /sys/fs/cgroup");
+    assert_eq!(cgroups, "cgroup2fs");
+    cluster
+}
+
+/// One pod with all of the volumes, since each pod is slow to start and to stop.
+pub struct App<'a> {
+    node: Node<'a>,
+    disks: Vec<&'static str>,
+}
+
+impl<'a> App<'a> {
+    /// Writes each volume's name into it.
+    pub fn deploy(cluster: &'a Cluster, volumes: &[(Storage, &'static str)]) -> Self {
+        let node = cluster.node(GUEST);
+        let mut workload = Workload::stateful_set(APP, 1).only_on(GUEST);
+        for (storage, name) in volumes {
+            let volume = node.serve(*storage, name);
+            cluster.apply(&[&volume]);
+            workload = workload.mounts(&volume);
+        }
+        cluster.deploy(&[&workload]);
+        let disks: Vec<_> = volumes.iter().map(|(_, name)| *name).collect();
+        let sign = format!(
+            "set -- {}; for volume in /data*; do echo $1 | dd of=$volume/signature conv=fsync; shift; done",
+            disks.join(" ")
+        );
+        cluster.exec(&only_pod(cluster, APP), &sign);
+        Self { node, disks }
+    }
+
+    pub fn pod(&self) -> Pod {
+        only_pod(self.node.cluster(), APP)
+    }
+
+    /// Asserts that the node is in service again, with the pod and its data, and that no harm was done.
+    #[track_caller]
+    pub fn assert_back(&self) {
+        let cluster = self.node.cluster();
+        assert!(self.node.is_ready() && !self.node.is_cordoned());
+        let pod = wait_for("the pod to return", || {
+            self.node.pod(APP).filter(Pod::is_ready)
+        });
+        assert_eq!(
+            cluster.exec(&pod, "cat /data*/signature"),
+            self.disks.join("\n")
+        );
+        cluster.truth().assert_harmless();
+        cluster.assert_nothing_left();
+    }
+}
+
+/// A plan for the guest alone.
+pub fn plan<'a>(cluster: &'a Cluster, name: &str, via: Via) -> Plan<'a> {
+    Plan::new(cluster, name, via)
+        .nodes(&[GUEST])
+        .with(json!({"timeouts": {"confirm": "15m"}}))
+}
+
+/// Judged by a record that starts now.
+#[track_caller]
+pub fn apply(cluster: &Cluster, plan: &Plan) -> Output {
+    cluster.clear_records();
+    cluster.unmoor(&["apply", "-f", &plan.write(), "--yes", "-o", "json"])
+}
+
+/// A step that installs a kubelet which exits at once.
+pub fn broken_kubelet() -> String {
+    format!("set-kubelet {NEW} NoSuchGate=true")
+}
+
+/// Asserts that the broken kubelet was tried, and that the old one runs again.
+#[track_caller]
+pub fn assert_rolled_back(node: &Node) {
+    let truth = node.cluster().truth();
+    let mut versions = truth.versions_started(&node.name);
+    versions.dedup();
+    assert_eq!(versions, [NEW, OLD]);
+    assert_eq!(node.kubelet_version(), OLD);
+}
