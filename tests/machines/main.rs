@@ -10,11 +10,13 @@ mod kubeadm;
 mod kubelet;
 mod reboot;
 mod shipped;
+mod storage;
 
 fn main() -> std::process::ExitCode {
     // They start in this order, so long ones come first.
     let topics = [
         reboot::scenarios(),
+        storage::scenarios(),
         kubelet::scenarios(),
         ceph::scenarios(),
         kubeadm::scenarios(),
