@@ -14,6 +14,7 @@ mod rollout;
 mod snapshots;
 mod stranded;
 mod trial;
+mod unregistered;
 mod upgrade;
 
 fn main() -> std::process::ExitCode {
@@ -24,6 +25,7 @@ fn main() -> std::process::ExitCode {
         faults::scenarios(),
         migration::scenarios(),
         stranded::scenarios(),
+        unregistered::scenarios(),
         holders::scenarios(),
         snapshots::scenarios(),
         host_rules::scenarios(),
