@@ -29,6 +29,7 @@ fn records_every_harm_and_leaves_nothing() {
     sees_a_start_under_each_kind_of_volume(&cluster.node("n1"));
     sees_mounts_that_only_another_namespace_has(&cluster, &app);
     a_record_that_is_not_whole_fails(&cluster);
+    a_reboot_returns_with_the_volumes_set_up(&cluster.node("n2"));
 
     let (dir, name) = (cluster.dir().path().to_owned(), cluster.dir().name());
     let backing_files: Vec<_> = fs::read_dir(dir.join("devices"))
@@ -152,4 +153,20 @@ fn a_record_that_is_not_whole_fails(cluster: &Cluster) {
         let refusal = spoiled("audit.jsonl", without, &audit);
         assert!(refusal.contains(reason), "{refusal}");
     }
+}
+
+fn a_reboot_returns_with_the_volumes_set_up(node: &Node) {
+    let (cluster, volume) = (node.cluster(), Volume::disk("kept"));
+    cluster.undeploy(&[&Workload::pod("app")]);
+    cluster.deploy(&[
+        &volume,
+        &Workload::pod("keeper").mounts(&volume).only_on(&node.name),
+    ]);
+    node.reboot();
+    let mounts = node.mounts();
+    let is_in_pod = |path: &str| path.ends_with("~csi/kept/mount");
+    assert!(
+        mounts.iter().any(|mount| is_in_pod(&mount.path)),
+        "{mounts:#?}"
+    );
 }
