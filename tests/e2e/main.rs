@@ -15,6 +15,7 @@ mod snapshots;
 mod still_live;
 mod stranded;
 mod trial;
+mod unregistered;
 mod upgrade;
 
 fn main() -> std::process::ExitCode {
@@ -25,6 +26,7 @@ fn main() -> std::process::ExitCode {
         faults::scenarios(),
         migration::scenarios(),
         stranded::scenarios(),
+        unregistered::scenarios(),
         holders::scenarios(),
         still_live::scenarios(),
         snapshots::scenarios(),
