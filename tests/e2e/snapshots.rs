@@ -48,7 +48,7 @@ fn the_sample_shows_its_damage() {
     );
 }
 
-/// No real kubelet in the lab stays in this state, so the recording was edited into it.
+/// The recording was edited into this state. `unregistered` causes it on a real kubelet.
 fn not_registered_is_diagnosed() {
     const FLAG: &str = "--force-delete-stuck-pods";
     let recording = fixture("not-registered.json");
