@@ -13,6 +13,8 @@ pub struct Unlisted {
     /// One of them has lost its disk, and with it the file that gave its number.
     has_nameless: bool,
     listed: HashSet<Device>,
+    /// As a descriptor links to them.
+    seen_namespaces: HashSet<String>,
 }
 
 impl Unlisted {
@@ -34,6 +36,10 @@ impl Unlisted {
             devices,
             has_nameless,
             listed,
+            seen_namespaces: host
+                .tables()
+                .map(|table| format!("mnt:[{}]", table.namespace))
+                .collect(),
         }))
     }
 
@@ -48,20 +54,13 @@ impl Unlisted {
         let own: HashSet<Device> = of_init.map(|&(_, device)| device).collect();
         uses.extend(mapped);
         for section in sections.named("kept") {
-            if !section.succeeded {
-                let failure = section.failure();
-                // The descriptor was closed meanwhile.
-                if failure.0.contains("No such") {
-                    continue;
-                }
-                return Err(failure);
+            let (pid, link) = section.detail.split_once(' ').unwrap_or_default();
+            let pid = pid.parse().map_err(|_| garbled("mount table"))?;
+            if self.seen_namespaces.contains(link) {
+                continue;
+            } else if !section.succeeded {
+                return Err(section.failure());
             }
-            let pid = section
-                .detail
-                .split(' ')
-                .next()
-                .and_then(|pid| pid.parse().ok());
-            let pid = pid.ok_or_else(|| garbled("mount table"))?;
             uses.extend(
                 mountinfo::parse(section.body)?
                     .iter()
@@ -88,7 +87,6 @@ fn pairs(
         let (pid, device) = line.split_once(' ')?;
         Some((pid.parse().ok()?, read(device)?))
     };
-    // A newline in a mapped file's name is escaped, so every line is a pair.
     let pairs: Option<BTreeSet<_>> = String::from_utf8_lossy(sections.required(name)?)
         .lines()
         .map(pair)
@@ -160,5 +158,22 @@ mod tests {
         assert!(users("what\n", "1 5\n", "1 00:05\n").is_err());
         assert!(users("7:2\n", "", "1 00:05\n").is_err());
         assert!(users("7:2\n", "1 5\n", "1 00:05\n9\n").is_err());
+    }
+
+    #[test]
+    fn a_kept_namespace_may_have_gone_but_must_not_be_unreadable() {
+        let with_kept = |rest: &str| {
+            users(
+                "7:2\n",
+                "1 5\n",
+                &format!("1 00:05\n\nM status 0\nM begin kept 9 mnt:[77]\n{rest}"),
+            )
+        };
+        assert_eq!(with_kept(""), Ok(Vec::new()));
+        assert_eq!(
+            with_kept("1 0 7:2 / /mnt rw - ext4 /dev/a rw\n"),
+            Ok(vec![(9, (7, 2))])
+        );
+        assert!(with_kept("no cat\n\nM status 1\nM begin other\n").is_err());
     }
 }

@@ -130,6 +130,16 @@ devices_of_maps() {
         END { exit !whole }'
 }
 
+# The table of the namespace $2, which the descriptor $1 keeps. Nothing if that has been closed meanwhile.
+kept_table() {
+    if table=$(nsenter --mount="$1" cat /proc/self/mountinfo 2>&1); then
+        printf '%s\n' "$table"
+    elif [ "$(readlink "$1")" = "$2" ]; then
+        echo "only $1 keeps a mount namespace, which cannot be read: $table"
+        return 1
+    fi
+}
+
 users() {
     section files devices_of_files
     section maps devices_of_maps
@@ -137,8 +147,8 @@ users() {
     # shellcheck disable=SC2012 # find would follow the links
     ls "$long" /proc/[0-9]*/fd /proc/1/fd 2>/dev/null | awk '
         /^\/proc\/[0-9]+\/fd:$/ { split($0, part, "/") }
-        NF > 2 && $(NF - 1) == "->" && $NF ~ /^mnt:\[/ { print part[3], $(NF - 2) }' | while read -r pid descriptor; do
-        section "kept $pid $descriptor" nsenter --mount="/proc/$pid/fd/$descriptor" cat /proc/self/mountinfo || :
+        NF > 2 && $(NF - 1) == "->" && $NF ~ /^mnt:\[/ { print part[3], $(NF - 2), $NF }' | while read -r pid fd link; do
+        section "kept $pid $link" kept_table "/proc/$pid/fd/$fd" "$link" || :
     done
 }
 
