@@ -92,7 +92,7 @@ fn a_volume_that_is_never_staged_is_bound_elsewhere(node: &Node) {
 
     let mut run = cluster.spawn_unmoor(&["drain", "n1", "-f", &plan, "--yes", "-o", "json"]);
     run.runs_until("the pod is evicted", || {
-        only_pod(cluster, "direct").is_terminating()
+        cluster.pods("direct").iter().any(Pod::is_terminating)
     });
     let mount = format!("{}/mount", csi_directory(&pod, "direct"));
     node.sh(&format!(
