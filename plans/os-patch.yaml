@@ -8,6 +8,7 @@ spec:
   nodes:
     all: true
     when: |
+      exec 2>&1 # The package managers warn of harmless things, and each failure below ends with status 2.
       [ ! -e /run/reboot-required ] || exit 0
       if command -v apt-get >/dev/null; then
         apt-get -qq update -o APT::Update::Error-Mode=any || exit 2

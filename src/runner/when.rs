@@ -8,9 +8,11 @@ use super::survey::HOSTS_AT_ONCE;
 use crate::model::finding::Finding;
 use crate::model::report::Failure;
 use crate::model::rule::{Reason, Rule};
-
 use crate::ports::HostError;
 use crate::rules::inspect;
+
+/// How `ask.sh` reports status 1 from a script that wrote to standard error.
+const NO_WITH_ERRORS: i32 = 121;
 
 pub enum Answer {
     Yes,
@@ -43,6 +45,14 @@ pub async fn ask(context: &Context, name: &str) -> Result<Answer, Failure> {
     {
         Ok((0, _)) => return Ok(Answer::Yes),
         Ok((1, _)) => return Ok(Answer::No),
+        Ok((NO_WITH_ERRORS, log)) => Finding::new(
+            Rule::StepFailed,
+            "nodes.when ended with status 1 and wrote to standard error, so it may have failed",
+        )
+        .with_last_lines(&log)
+        .remedy(
+            "Fix the error. If that output is harmless, add 2>&1 to the command that wrote it.",
+        ),
         Ok((status, log)) => Finding::new(
             Rule::StepFailed,
             format!("nodes.when ended with status {status}"),

@@ -95,8 +95,8 @@ pub(super) struct Nodes {
     pub names: Vec<String>,
     /// Every node.
     pub all: bool,
-    /// A script that asks each node whether it needs the plan: status 0 means yes, and 1 means no. It must end within 2
-    /// minutes. Not with `controlPlane`.
+    /// A script that asks each node whether it needs the plan: status 0 means yes, and 1 with nothing on standard error
+    /// means no. It must end within 2 minutes. Not with `controlPlane`.
     pub when: Option<String>,
 }
 

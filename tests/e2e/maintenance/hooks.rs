@@ -120,6 +120,7 @@ fn what_a_stopped_run_owes_is_paid() {
     }
 
     a_hook_on_the_node_runs_at_each_turn(&cluster, &plan);
+    a_question_that_fails_is_not_a_no(&cluster, &plan);
     trial.assert_clean();
 }
 
@@ -136,4 +137,27 @@ fn a_hook_on_the_node_runs_at_each_turn(cluster: &Cluster, plan: &Plan) {
         cluster.node("n1").sh("cat /run/hooks"),
         ["hooks out\nhooks in ok"; 2].join("\n")
     );
+}
+
+fn a_question_that_fails_is_not_a_no(cluster: &Cluster, plan: &Plan) {
+    cluster.clear_records();
+    let ask = |script: &str| {
+        apply(
+            cluster,
+            &plan.clone().with(json!({"nodes": {"when": script}})),
+            &[],
+        )
+    };
+    for script in ["cat /no/list; true", "cat /no/list | grep -q kernel"] {
+        ask(script)
+            .exits(1)
+            .finds("step-failed")
+            .says("standard error")
+            .says("/no/list");
+    }
+    ask("exit 3").exits(1).says("status 3");
+    ask("echo nothing to do; cat /no/list 2>&1")
+        .exits(0)
+        .says("no node needs the plan");
+    assert!(cluster.truth().kubelet_starts("n1").is_empty());
 }
