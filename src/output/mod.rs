@@ -100,7 +100,8 @@ pub fn print(
 /// A step's output is not trusted with the terminal.
 pub fn print_log(heading: Option<&str>, log: &str) -> io::Result<()> {
     let heading = heading.map(|heading| format!("== {}\n", printable(heading)));
-    let lines = log.lines().map(|line| {
+    // apt and curl redraw their progress with carriage returns.
+    let lines = log.lines().flat_map(|line| line.split('\r')).map(|line| {
         format!(
             "{}\n",
             Vec::from_iter(line.split('\t').map(printable)).join("\t")
