@@ -22,6 +22,7 @@ fn a_gate_passes_only_on_evidence() {
     install::ensure_packages(install::debian::PROMETHEUS).unwrap();
     let cluster = ClusterSpec::new(VERSION).nodes(2, "1.33.4").start();
     the_gates_of_init(&cluster);
+    init_does_not_guess_whether_an_operator_is_there(&cluster);
     a_misspelt_metric_never_passes(&cluster);
     the_last_node_is_followed_by_the_gates(&cluster);
 }
@@ -119,6 +120,37 @@ fn the_gates_of_init(cluster: &Cluster) {
     assert_closed("matches", 3);
     cluster.kubectl(&["delete", "crd", "--all"]);
     assert_closed("the cluster has no kind", 3);
+}
+
+/// An APIService whose Service is missing makes the API server answer 503 for that group.
+fn init_does_not_guess_whether_an_operator_is_there(cluster: &Cluster) {
+    let [group, version, _] = KINDS[0];
+    let name = format!("{version}.{group}");
+    let service = json!({"namespace": "default", "name": "missing"});
+    wait_until("the CRD's own APIService to go", || {
+        !cluster
+            .kubectl(&["get", "apiservices", "-o", "name"])
+            .stdout
+            .contains(&name)
+    });
+    kubectl_apply(
+        cluster,
+        &json!({
+            "apiVersion": "apiregistration.k8s.io/v1",
+            "kind": "APIService",
+            "metadata": {"name": name},
+            "spec": {"group": group, "version": version, "service": service, "insecureSkipTLSVerify": true, "groupPriorityMinimum": 1, "versionPriority": 1},
+        }),
+    );
+    cluster.kubectl(&[
+        "wait",
+        "--for=condition=Available=false",
+        "apiservice",
+        &name,
+    ]);
+    let output = cluster.unmoor(&["init"]).exits(3).says("CephCluster");
+    assert_eq!(output.stdout, "");
+    cluster.kubectl(&["delete", "apiservice", &name]);
 }
 
 fn a_misspelt_metric_never_passes(cluster: &Cluster) {
