@@ -136,6 +136,11 @@ pub fn needs(access: Access, host: &HostAccess) -> Vec<Need> {
     }
     if access >= Access::Apply {
         all.extend(["create", "get", "update", "delete"].map(Need::lease));
+        // Whatever its own plan says, a run must notice a pause, and the hooks that another plan owes.
+        all.extend(
+            [Marker::OwedHooks, Marker::Pause]
+                .map(|marker| Need::named_lease(marker.lease(), "get")),
+        );
     }
     without_repeats(&all)
 }
@@ -169,7 +174,10 @@ pub fn of_plan(plan: &Plan) -> Vec<Need> {
         .into_iter()
         .zip(is_used)
         .filter(|(_, is_used)| *is_used);
-    used.flat_map(|(name, _)| to_write_lease(name)).collect()
+    let of_every_run = needs(Access::Apply, &plan.work.host);
+    used.flat_map(|(name, _)| to_write_lease(name))
+        .filter(|need| !of_every_run.contains(need))
+        .collect()
 }
 
 fn for_gate(resource: &Resource) -> PolicyRule {
@@ -493,7 +501,8 @@ mod tests {
         );
         assert!(places(Access::Apply, Via::Ssh, "pods/exec").is_empty());
         assert!(places(Access::Drain, Via::Pod, "leases").is_empty());
-        let lease = ["create", "get", "update", "delete"].map(|verb| format!("{verb} kube-system"));
+        let lease = ["create", "get", "update", "delete", "get", "get"]
+            .map(|verb| format!("{verb} kube-system"));
         assert_eq!(places(Access::Apply, Via::Pod, "leases"), lease);
     }
 }

@@ -8,6 +8,7 @@ use super::apply::take_lock;
 use super::conclusion::Conclusion;
 use super::named_nodes;
 use crate::engine::{Goal, inspection};
+use crate::formats::markers::Marker;
 use crate::model::node::Node;
 use crate::model::report::{Failure, NodeOutcome, Report};
 use crate::model::rule::Severity;
@@ -53,14 +54,21 @@ pub async fn run(
 }
 
 async fn run_owed_hooks(context: &Context, is_for_all: bool, identity: &str) -> Failures {
-    let owed = match hooks::load(context).await {
-        Ok(owed) if owed.is_empty() => return Ok(Vec::new()),
-        Ok(owed) if !is_for_all => return Ok(vec![rules::hooks::owed(&owed).temporary()]),
-        Ok(owed) if owed.plan != context.work.plan_name => {
+    let read = if is_for_all && !context.work.hooks.is_empty() {
+        hooks::load(context).await.map(Some)
+    } else {
+        hooks::load_if_allowed(context).await
+    };
+    let owed = match read {
+        Ok(Some(owed)) if owed.is_empty() => return Ok(Vec::new()),
+        Ok(Some(owed)) if !is_for_all => return Ok(vec![rules::hooks::owed(&owed).temporary()]),
+        Ok(Some(owed)) if owed.plan != context.work.plan_name => {
             return Ok(vec![rules::hooks::owed(&owed)]);
         }
-        Err(_) if !is_for_all => return Ok(Vec::new()),
-        read => read?,
+        Ok(Some(owed)) => owed,
+        _ if !is_for_all => return Ok(Vec::new()),
+        Ok(None) => return Ok(vec![rules::markers::unread(Marker::OwedHooks)]),
+        Err(failure) => return Err(failure),
     };
     // A run that is still at work runs its hooks itself.
     take_lock(context, identity).await?;

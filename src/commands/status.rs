@@ -166,7 +166,15 @@ async fn describe(
         Ok(_) => "No apply has the lock.".into(),
         Err(_) => "The lock could not be read.".into(),
     };
-    let (paused, owed) = tokio::join!(pause::read(context), hooks::load(context));
+    let (paused, owed) = tokio::join!(pause::read(context), hooks::load_if_allowed(context));
+    let (mut findings, paused) = match paused {
+        Err(error) if error.is_unauthorized() => {
+            (vec![rules::markers::unread(Marker::Pause)], Ok(None))
+        }
+        read => (Vec::new(), read),
+    };
+    findings.extend(matches!(owed, Ok(None)).then(|| rules::markers::unread(Marker::OwedHooks)));
+    let owed = owed.map(Option::unwrap_or_default);
     let run = context.cache().read(|cluster| {
         let recorded = cluster
             .nodes
@@ -236,9 +244,10 @@ async fn describe(
     let unread = |name: &str, error: ApiError| {
         error.into_failure(&format!("read the Lease kube-system/{name}"))
     };
+    findings.extend(debt.map(|owed| rules::hooks::owed(owed).temporary()));
     let mut conclusion = Conclusion {
         nodes,
-        findings: Vec::from_iter(debt.map(|owed| rules::hooks::owed(owed).temporary())),
+        findings,
         failure: (lease.err().map(|error| unread("unmoor", error)))
             .or(open.err().map(|error| unread(open_upgrade::LEASE, error)))
             .or(paused

@@ -16,6 +16,7 @@ pub mod hooks;
 pub mod inspect;
 pub mod installer;
 pub mod losses;
+pub mod markers;
 pub mod missing_steps;
 pub mod pods;
 pub mod repair;

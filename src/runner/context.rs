@@ -52,8 +52,6 @@ pub struct Context {
     /// `apply` takes it, and so does a `release` that runs hooks.
     pub lock: Rc<OnceCell<Lock>>,
     pub hooks: Rc<HookState>,
-    /// Whether the credentials may read the pause, once that is known.
-    pub may_read_pause: Rc<Cell<Option<bool>>>,
 }
 
 impl Context {
@@ -77,7 +75,6 @@ impl Context {
             servers_read: Rc::default(),
             lock: Rc::default(),
             hooks: Rc::default(),
-            may_read_pause: Rc::default(),
         }
     }
 

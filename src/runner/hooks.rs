@@ -15,7 +15,7 @@ use crate::model::journal::StepState;
 use crate::model::report::{Failure, Outcome};
 use crate::model::state::NodeState;
 use crate::plan::{Side, Step, Work};
-use crate::ports::Environment;
+use crate::ports::{ApiError, Environment};
 use crate::rules;
 
 /// The hooks that failed. The error is a signal, or a failure to store what is owed.
@@ -23,12 +23,23 @@ pub type Failures = Result<Vec<Finding>, Failure>;
 
 /// Reads what earlier runs owe.
 pub async fn load(context: &Context) -> Result<OwedHooks, Failure> {
+    accept(context, context.api.read_marker(Marker::OwedHooks).await).await
+}
+
+/// For a command that would only report the hooks. None if the credentials may not read them.
+pub async fn load_if_allowed(context: &Context) -> Result<Option<OwedHooks>, Failure> {
+    match context.api.read_marker(Marker::OwedHooks).await {
+        Err(error) if error.is_unauthorized() => Ok(None),
+        read => accept(context, read).await.map(Some),
+    }
+}
+
+async fn accept(
+    context: &Context,
+    read: Result<Option<String>, ApiError>,
+) -> Result<OwedHooks, Failure> {
     let doing = format!("read the Lease kube-system/{}", Marker::OwedHooks.lease());
-    let text = match context.api.read_marker(Marker::OwedHooks).await {
-        // These credentials could not run a hook either.
-        Err(error) if error.is_unauthorized() => None,
-        read => read.map_err(|error| error.into_failure(&doing))?,
-    };
+    let text = read.map_err(|error| error.into_failure(&doing))?;
     let owed = text.as_deref().map(markers::read_owed_hooks).transpose().map_err(|problem| {
         let remedy = format!("Use the unmoor that wrote it. Or do the hooks' work by hand, and then: kubectl delete lease -n kube-system {}", Marker::OwedHooks.lease());
         Failure::unknown(format!("cannot {doing}: {problem}"), remedy)

@@ -155,6 +155,7 @@ fn with_only_the_printed_roles() {
     apply(&cluster, &plan, &["--kubeconfig", &inspector])
         .exits(1)
         .finds("missing-permission");
+    a_hidden_lease_is_not_taken_for_absent(&cluster, &roles, &plan);
     cluster.assert_untouched();
 
     cluster.clear_records();
@@ -170,4 +171,45 @@ fn with_only_the_printed_roles() {
     trial.assert_over(&["n1 kubelet"]);
     assert_eq!(cluster.truth().versions_started("n1"), [NEW]);
     assert_volumes_back(&cluster);
+}
+
+fn a_hidden_lease_is_not_taken_for_absent(cluster: &Cluster, roles: &[Value], plan: &Plan) {
+    let is_for_apply = |role: &&Value| role["metadata"]["name"] == "unmoor-apply";
+    let without_leases = |role: &Value| {
+        let shows_a_lease = |rule: &Value| match rule["resourceNames"][0].as_str() {
+            Some(name) => ["unmoor-hooks", "unmoor-pause"].contains(&name),
+            None => rule["resources"][0] == "leases" && rule["verbs"][0] == "get",
+        };
+        let rules = Vec::from_iter(
+            items(role, "/rules")
+                .iter()
+                .filter(|rule| !shows_a_lease(rule)),
+        );
+        let mut metadata = json!({"name": "blind"});
+        if role["kind"] == "Role" {
+            metadata["namespace"] = role["metadata"]["namespace"].clone();
+        }
+        let role = json!({"kind": role["kind"], "metadata": metadata, "rules": rules});
+        cluster.apply(&[&role]);
+        role
+    };
+    let roles = Vec::from_iter(roles.iter().filter(is_for_apply).map(without_leases));
+    let blind = account_with(cluster, &roles, "blind", &["blind"]);
+    let run =
+        |words: &[&str]| cluster.unmoor(&[words, &["--kubeconfig", &blind, "-o", "json"]].concat());
+
+    apply(cluster, plan, &["--kubeconfig", &blind])
+        .exits(1)
+        .finds("missing-permission");
+    for words in [&["status", "--via", "none"][..], &["release", "--all"]] {
+        run(words)
+            .exits(0)
+            .says("may be paused")
+            .says("may still owe hooks");
+    }
+    let hooks = json!({"hooks": {"afterRun": [{"name": "undo", "run": "true"}]}});
+    let with_hooks = plan.clone().named("hooked").with(hooks).write();
+    run(&["release", "--all", "-f", &with_hooks])
+        .exits(3)
+        .says("unmoor-hooks");
 }
