@@ -7,7 +7,7 @@ pub fn scenarios() -> Vec<Scenario> {
     scenarios![
         works_on_1_20.long,
         keeps_an_earlier_cordon,
-        commands_follow_each_other_through_a_pod,
+        commands_follow_each_other_through_a_pod.long,
         treats_each_kind_of_pod_with_care
     ]
 }

@@ -7,7 +7,7 @@ use crate::harm::names;
 use crate::trial::{Trial, apply, reported, spawn_apply};
 
 pub fn scenarios() -> Vec<Scenario> {
-    scenarios![a_run_can_be_followed_from_another_machine]
+    scenarios![a_run_can_be_followed_from_another_machine.long]
 }
 
 const NEW: &str = "1.34.3";

@@ -5,7 +5,7 @@ use unmoor_lab::prelude::*;
 use crate::harm::{brief, exists, names, only_pod, repair, scan};
 
 pub fn scenarios() -> Vec<Scenario> {
-    scenarios![pods_are_named_and_force_deleted.sleeper]
+    scenarios![pods_are_named_and_force_deleted.long]
 }
 
 const FLAG: &str = "--force-delete-stuck-pods";

@@ -10,7 +10,7 @@ use super::{
 use crate::trial::{LEASE, Trial, apply, reported, spawn_apply};
 
 pub fn scenarios() -> Vec<Scenario> {
-    scenarios![killed_in_every_phase, signalled_doubled_and_frozen]
+    scenarios![killed_in_every_phase, signalled_doubled_and_frozen.long]
 }
 
 /// One node's turn is shared by ten runs. Something holds each phase open until its run has been killed.

@@ -9,7 +9,7 @@ use crate::trial::{Trial, apply, reported};
 
 pub fn scenarios() -> Vec<Scenario> {
     scenarios![
-        a_kubelet_that_will_not_start,
+        a_kubelet_that_will_not_start.long,
         a_failed_step_is_corrected_and_retried
     ]
 }

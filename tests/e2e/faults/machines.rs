@@ -6,7 +6,7 @@ use super::{NEW, OLD, assert_held, assert_volumes_back, with_volumes};
 use crate::trial::{Trial, apply, spawn_apply};
 
 pub fn scenarios() -> Vec<Scenario> {
-    scenarios![systemd_and_reboots]
+    scenarios![systemd_and_reboots.long]
 }
 
 fn systemd_and_reboots() {

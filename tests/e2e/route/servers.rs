@@ -9,7 +9,7 @@ use crate::trial::apply;
 
 pub fn scenarios() -> Vec<Scenario> {
     scenarios![
-        the_oldest_server_counts,
+        the_oldest_server_counts.long,
         servers_that_cannot_be_told_apart.long
     ]
 }

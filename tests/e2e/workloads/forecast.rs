@@ -10,7 +10,7 @@ use crate::roles::{account_with, assert_nothing_forbidden, install_roles};
 use crate::trial::{Trial, apply};
 
 pub fn scenarios() -> Vec<Scenario> {
-    scenarios![a_rollout_costs_what_was_forecast]
+    scenarios![a_rollout_costs_what_was_forecast.long]
 }
 
 /// Each workload, with its impact without surge and with it.
