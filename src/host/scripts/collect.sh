@@ -55,7 +55,8 @@ journal() {
     done
     for entry in "$1/$attempt"/*; do
         [ ! -d "$entry" ] || section "step ${entry##*/}" step "$entry"
-        [ ! -d "$entry" ] || [ ! -e "$1/$attempt/closed" ] || section "script ${entry##*/}" script_digest "$entry"
+        # A step that ran on the operator's side may have left no digest, which is no failure of the whole inspection.
+        [ ! -d "$entry" ] || [ ! -e "$1/$attempt/closed" ] || section "script ${entry##*/}" script_digest "$entry" || :
     done
 }
 
@@ -91,7 +92,8 @@ survey() {
 earlier() {
     section identity identity || return 0
     journal "/var/lib/unmoor/$1"
-    section version-before sed -n 's/^UNMOOR_PREVIOUS_VERSION=//p' "/var/lib/unmoor/$1/$attempt"/upgrade-*/environment
+    set -- "/var/lib/unmoor/$1/$attempt"/upgrade-*/environment
+    [ ! -e "$1" ] || section version-before sed -n 's/^UNMOOR_PREVIOUS_VERSION=//p' "$@"
 }
 
 # Each pattern ends in `*`, so the shell reads a mount point's name from its parent and never enters it.

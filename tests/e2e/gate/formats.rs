@@ -18,6 +18,7 @@ pub fn status_reads_a_recorded_run(cluster: &Cluster) {
         "cp -R {} /var/lib/unmoor",
         cluster.file("journal")
     ));
+    a_step_with_no_digest_stops_no_inspection(&node);
     let mut record: Value =
         serde_json::from_slice(&std::fs::read(samples.join("record.json")).or_fail()).or_fail();
     record["nodeUid"] = node.object()["metadata"]["uid"].clone();
@@ -52,4 +53,24 @@ pub fn status_reads_a_recorded_run(cluster: &Cluster) {
             ]
         ]
     );
+}
+
+/// Earlier releases kept nothing of the script of a step with `where: operator`.
+fn a_step_with_no_digest_stops_no_inspection(node: &Node) {
+    let attempt = "/var/lib/unmoor/72b423b6e2/1";
+    node.sh(&format!(
+        "cd {attempt}; mv upgrade-kubelet/script /tmp/script; echo abandoned >closed"
+    ));
+    let plan = repository().join("tests/compat/v1/plan.yaml");
+    let check = ["check", "-f", plan.to_str().unwrap(), "-o", "json"];
+    let report = node.cluster().unmoor_via(Via::Ssh, &check);
+    assert!(
+        report.json()["nodes"][0]["name"] == "n1"
+            && report.findings("host-unreachable").is_empty()
+            && !report.stdout.contains("the collector"),
+        "{report}"
+    );
+    node.sh(&format!(
+        "cd {attempt}; mv /tmp/script upgrade-kubelet/script; rm closed"
+    ));
 }

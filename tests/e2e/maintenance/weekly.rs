@@ -217,9 +217,12 @@ impl Week<'_> {
     fn it_is_retried_and_the_report_has_every_run(&self) {
         let cluster = self.cluster;
         cluster.node("n2").sh("rm /run/broken");
-        self.apply(&["--retry", "n2", "--report", "run.html"])
+        let done = self
+            .apply(&["--retry", "n2", "--report", "run.html"])
             .wait()
             .exits(0);
+        // n4 has no journal, and that is no failure to read one.
+        assert!(!done.stdout.contains("earlier runs"), "{done}");
         assert_eq!(
             take_hooks(cluster),
             ["beforeRun", "afterNode n2 ok", "afterRun ok"]
