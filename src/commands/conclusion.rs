@@ -186,6 +186,7 @@ impl Conclusion {
             run: None,
             route: self.route,
             gates: self.gates,
+            is_end_of_run: false,
             hooks: self.hooks,
             earlier: Vec::new(),
             workloads: self.workloads,

@@ -231,6 +231,8 @@ pub struct Report {
     pub route: Vec<Upgrade>,
     /// From `apply`, and `status` with a plan: the names of the plan's gates.
     pub gates: Vec<String>,
+    /// It is the last report of an `apply` that was no dry run.
+    pub is_end_of_run: bool,
     /// The hooks that ran. In a dry run and from `status`, the plan's hooks.
     pub hooks: Vec<HookReport>,
     /// Only for the HTML report. Oldest first.
@@ -253,6 +255,7 @@ impl Report {
             run: None,
             route: Vec::new(),
             gates: Vec::new(),
+            is_end_of_run: false,
             hooks: Vec::new(),
             earlier: Vec::new(),
             workloads: Vec::new(),

@@ -38,8 +38,7 @@ pub fn facts(run: &RunReport) -> Vec<(&'static str, String)> {
 
 /// For a dry run, the question and `status`. A run's progress lines have told of its hooks already.
 pub fn gates_and_hooks(report: &Report) -> Vec<String> {
-    let is_preview =
-        report.command != "apply" || report.nodes.iter().any(|node| node.preview.is_some());
+    let is_preview = !report.is_end_of_run;
     let mut sections = Vec::new();
     if is_preview && !report.gates.is_empty() {
         let list = printable(&report.gates.join(", "));

@@ -92,6 +92,7 @@ pub async fn run(context: &Context, plan: &Plan, options: &Options) -> Report {
     conclusion.hooks = context.hooks.reports.take();
     let report = Report {
         earlier: earlier.changes,
+        is_end_of_run: true,
         ..report(conclusion)
     };
     if has_run {
