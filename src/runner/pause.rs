@@ -2,7 +2,6 @@
 
 use super::context::Context;
 use crate::formats::markers::{self, Marker};
-
 use crate::model::finding::Finding;
 use crate::model::pause::Pause;
 use crate::model::report::Failure;

@@ -95,8 +95,8 @@ pub(super) struct Nodes {
     pub names: Vec<String>,
     /// Every node.
     pub all: bool,
-    /// A script that asks each node whether it needs the plan: status 0 means yes, and 1 with nothing on standard error
-    /// means no. It must end within 2 minutes. Not with `controlPlane`.
+    /// A script that asks each node whether it needs the plan. Status 0 means yes. Status 1 means no, unless the script
+    /// wrote to standard error, which stops the run. It must end within 2 minutes. Not with `controlPlane`.
     pub when: Option<String>,
 }
 
