@@ -440,21 +440,23 @@ fn the_mappings_of_a_stale_mount_are_witnessed_too() {
 
 #[test]
 fn a_containers_image_that_gets_a_volumes_number_is_not_that_volume() {
-    for (is_pods, point, is_live) in [
-        (true, "/", false),
-        (true, "/data", true),
-        (false, "/", true),
+    for (kind, is_pods, point, is_live) in [
+        ("zfs", true, "/", false),
+        ("zfs", true, "/data", true),
+        ("zfs", false, "/", true),
+        ("nfs4", true, "/", true),
+        ("fuse.bindfs", true, "/", true),
     ] {
-        let mut world = drained("host 0:61 / $POD zfs tank/db");
+        let mut world = drained(&format!("host 0:61 / $POD {kind} tank/db"));
         show(
             &mut world,
-            &format!("service 0:61 / {point} zfs tank/other"),
+            &format!("service 0:61 / {point} {kind} tank/other"),
         );
         world.host.processes.get_mut(&9).unwrap().pod = is_pods.then(|| "agent".into());
         assert_eq!(
             !judged(&world, &[]).0.is_empty(),
             is_live,
-            "{is_pods} {point}"
+            "{kind} {is_pods} {point}"
         );
     }
 }

@@ -141,7 +141,7 @@ pub async fn after_node(context: &Context, name: &str, outcome: &str) -> Failure
     .await?;
     // The watch may not show the release yet.
     let read = context.api.read_node(name).await;
-    let node = read.unwrap_or_else(|_| context.cache().node(name));
+    let node = read.map_err(|error| error.into_failure(&format!("read node/{name}")))?;
     if node
         .as_ref()
         .is_some_and(|node| *node.state() != NodeState::Free)

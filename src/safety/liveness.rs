@@ -7,6 +7,7 @@ use super::storage::HostStorage;
 use crate::model::host::{Device, Host, Mount};
 use crate::model::kernel::{Disk, Use};
 use crate::model::witness::Witness;
+use crate::upstream::backends;
 
 /// A volume that is not dead.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -161,14 +162,16 @@ fn mounts<'a>(host: &'a Host, witness: &Witness) -> Vec<Holder<'a>> {
     let mut found: Vec<Holder> = Vec::new();
     for table in host.tables() {
         // With no disk, a volume's number passes to the next file system, which under ZFS may be a container's image.
+        // A root that a server or a FUSE process provides is no image.
         let is_pods = table.pid.and_then(|pid| host.pod_of(pid)).is_some();
         let image = table
             .root_device()
             .filter(|device| is_pods && device.0 == 0 && disks.is_empty());
+        let is_image = |mount: &Mount| image == Some(mount.device) && !backends::may_hang(mount);
         for mount in table
             .mounts
             .iter()
-            .filter(|mount| image != Some(mount.device) && is_its(mount))
+            .filter(|mount| !is_image(mount) && is_its(mount))
         {
             // It goes with the mount that it was copied from.
             if found.is_empty() || !mount.propagated {

@@ -146,8 +146,13 @@ impl ClusterApi for SimApi {
     }
 
     async fn read_node(&self, name: &str) -> Result<Option<Node>, ApiError> {
-        self.read(|state| state.world.cluster.nodes.get(name).cloned())
-            .await
+        self.read(|state| {
+            if state.faults.nodes_are_unanswered {
+                return Err(ApiError::unreachable("connection refused".into()));
+            }
+            Ok(state.world.cluster.nodes.get(name).cloned())
+        })
+        .await?
     }
 
     async fn read_pods(&self, node: &str) -> Result<Vec<Pod>, ApiError> {

@@ -14,6 +14,8 @@ pub struct Faults {
     pub replacements_fail: bool,
     /// The watches go on, and new connections to the API servers fail.
     pub versions_are_unanswered: bool,
+    /// The watches and the writes go on, and each read of a Node fails.
+    pub nodes_are_unanswered: bool,
     /// The control plane's steps succeed, and upgrade no API server.
     pub servers_stay: bool,
     /// The kind of object whose gate does not pass.

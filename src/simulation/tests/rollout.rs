@@ -140,20 +140,38 @@ fn after_node_is_run_for_a_node_that_was_deleted() {
     });
 }
 
+async fn lag_from_first_release(operator: &Operator) {
+    first_upgrade(operator).await;
+    while *operator.sim.state().world.cluster.nodes["n1"].state() != NodeState::Free {
+        sleep(Duration::from_millis(1)).await;
+    }
+    let state = &mut *operator.sim.state();
+    state.stale_until = state.world.now + Duration::from_secs(8);
+}
+
 #[test]
 fn after_node_is_run_although_the_watch_lags() {
     tell(0, false, async |operator| {
         let operator = &with_after_node(operator);
-        let is_free = || *operator.sim.state().world.cluster.nodes["n1"].state() == NodeState::Free;
-        let lag = async {
-            first_upgrade(operator).await;
-            while !is_free() {
-                sleep(Duration::from_millis(1)).await;
-            }
-            let state = &mut *operator.sim.state();
-            state.stale_until = state.world.now + Duration::from_secs(8);
-        };
+        let lag = lag_from_first_release(operator);
         assert!(is_ok(&tokio::join!(operator.run(APPLY), lag).0));
+        assert_eq!(operator.sim.state().hooks.len(), 4);
+    });
+}
+
+#[test]
+fn no_other_node_is_taken_while_it_is_unknown_whether_after_node_is_due() {
+    tell(0, false, async |operator| {
+        let operator = &with_after_node(operator);
+        let outage = async {
+            lag_from_first_release(operator).await;
+            operator.sim.state().faults.nodes_are_unanswered = true;
+            sleep(Duration::from_secs(6)).await;
+            operator.sim.state().faults.nodes_are_unanswered = false;
+        };
+        assert!(!is_ok(&tokio::join!(operator.run(APPLY), outage).0));
+        assert_eq!(upgraded(operator), 1);
+        assert!(is_ok(&operator.run(APPLY).await));
         assert_eq!(operator.sim.state().hooks.len(), 4);
     });
 }
