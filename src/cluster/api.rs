@@ -84,8 +84,8 @@ pub(super) fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
 pub struct Api {
     config: Rc<kube::Config>,
     client: Rc<RefCell<kube::Client>>,
-    /// Building a client may run a credential plugin, which takes seconds.
-    by_address: Rc<RefCell<HashMap<SocketAddr, Api>>>,
+    /// Building a client may run a credential plugin, which takes seconds. None is the usual address.
+    by_address: Rc<RefCell<HashMap<Option<SocketAddr>, Api>>>,
     /// No connection is used again.
     closes_connections: bool,
 }
@@ -102,18 +102,29 @@ impl Api {
     }
 
     /// So that a load balancer may choose another server for each request.
-    pub(super) fn with_new_connections(&self) -> Self {
-        Self {
-            closes_connections: true,
-            ..self.clone()
+    pub(super) fn with_new_connections(&self) -> Result<Self, ApiError> {
+        self.unpooled(None, kube::Config::clone(&self.config))
+    }
+
+    /// It has a client of its own, since this one's would first use the connections that it has left open.
+    fn unpooled(
+        &self,
+        address: Option<SocketAddr>,
+        config: kube::Config,
+    ) -> Result<Self, ApiError> {
+        if let Some(known) = self.by_address.borrow().get(&address) {
+            return Ok(known.clone());
         }
+        let own = Self {
+            closes_connections: true,
+            ..Self::new(config).map_err(|error| ApiError::unreachable(with_causes(&*error)))?
+        };
+        self.by_address.borrow_mut().insert(address, own.clone());
+        Ok(own)
     }
 
     /// The server at this address. It gets the credentials only if its certificate is good for the usual address.
     pub(super) fn at(&self, address: SocketAddr) -> Option<Self> {
-        if let Some(known) = self.by_address.borrow().get(&address) {
-            return Some(known.clone());
-        }
         let mut config = kube::Config::clone(&self.config);
         if config.accept_invalid_certs || config.cluster_url.scheme_str() != Some("https") {
             return None;
@@ -125,9 +136,7 @@ impl Api {
             .to_owned();
         config.tls_server_name.get_or_insert(usual);
         config.cluster_url = format!("https://{address}").parse().ok()?;
-        let own = Self::new(config).ok()?.with_new_connections();
-        self.by_address.borrow_mut().insert(address, own.clone());
-        Some(own)
+        self.unpooled(Some(address), config).ok()
     }
 
     pub fn server(&self) -> String {

@@ -49,7 +49,7 @@ pub async fn probe(api: &Api, server: Version, known: usize) -> Result<Probe, Ap
             .ok()?
             .ok()
     });
-    let anew = api.with_new_connections();
+    let anew = api.with_new_connections()?;
     let samples = (0..SAMPLES_PER_SERVER * count.unwrap_or(3).clamp(1, MOST_SERVERS))
         .map(|_| ask(&anew, api.server()));
     let (direct, samples) = tokio::join!(join_all(direct), join_all(samples));
@@ -116,7 +116,13 @@ pub async fn metrics(api: &Api, servers: usize) -> Result<ServerMetrics, ApiErro
             .await
             .map(|text| String::from_utf8_lossy(&text).into_owned())
     };
-    let (anew, mut calls, mut has_been_full) = (api.with_new_connections(), BTreeSet::new(), false);
+    // A second client may run a credential plugin again, and one server needs none.
+    let anew = if servers > 1 {
+        api.with_new_connections()?
+    } else {
+        api.clone()
+    };
+    let (mut calls, mut has_been_full) = (BTreeSet::new(), false);
     for _ in 0..servers.clamp(1, MOST_SERVERS) {
         let text = read(&anew).await?;
         calls.extend(text.lines().filter_map(deprecated_call));

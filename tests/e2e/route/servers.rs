@@ -151,4 +151,19 @@ fn servers_that_cannot_be_told_apart() {
         "version-skew",
         &["oldest API server, v1.32.3"],
     );
+
+    // A snapshot's lists leave connections open. If its samples used those, they could all go to one server.
+    let file = cluster.file("saved.json");
+    for _ in 0..20 {
+        cluster.unmoor(&["snapshot", &file, "--via=none"]).exits(0);
+        let saved = cluster
+            .spawn_unmoor(&["check", "-f", &plan, "--snapshot", &file, "-o", "json"])
+            .wait();
+        names(
+            &saved,
+            "blocker",
+            "version-skew",
+            &["oldest API server, v1.32.3"],
+        );
+    }
 }
