@@ -94,7 +94,8 @@ pub fn run_on_machines(filter: Option<&str>) -> Result<()> {
     if let Some(filter) = filter {
         return stage("build", cargo(BUILD)).and_then(|()| become_tests(LONG, filter));
     }
-    ensure_installed(&["1.23.6", "1.24.3", "1.33.4", "1.34.3"])?;
+    ensure_installed(&RELEASES)?;
+    ensure_installed_for(&ClusterSpec::new("1.34.3").kubeadm(1))?;
     let guest = ClusterSpec::new("1.34.3").node(NodeSpec::new("1.34.3").vm());
     ensure_installed_for(&guest.ceph())?;
     ensure_servers_installed()?;
