@@ -219,6 +219,8 @@ pub struct Pod {
     pub ready_since: Option<Timestamp>,
     /// Whether the kubelet reports a running container.
     pub running: bool,
+    /// Its containers have all exited with status 0. Its phase says so only once its sidecars and sandbox have stopped.
+    pub has_done_its_work: bool,
     /// When its newest container started, on the node's clock.
     pub started: Option<Timestamp>,
     pub restarts: u32,

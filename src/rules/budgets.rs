@@ -1,5 +1,6 @@
 //! Who is expected to open a closed disruption budget. Ownership and shape tell, and no product's name.
 
+use crate::fate;
 use crate::model::cluster::Cluster;
 use crate::model::finding::{Finding, ObjectRef};
 use crate::model::peers::Peers;
@@ -52,6 +53,26 @@ pub fn closed<'a>(cluster: &'a Cluster, pod: &'a Pod) -> Option<&'a Budget> {
     of(cluster, pod)
         .into_iter()
         .find(|budget| !budget.allows(pod))
+}
+
+/// Whether a request to evict the pod could get past a budget that is meant to let it finish.
+///
+/// A pod stops being ready when one of its containers exits. Until the budget's count follows, the API server evicts it.
+pub fn could_be_bypassed(peers: &Peers, budget: &Budget, pod: &Pod) -> bool {
+    if !budget.allows(pod) {
+        // An operator may act on the attempt, and the Job controller does not.
+        return pod.is_owned_by("Job");
+    }
+    let is_count_stale = || {
+        let unready = i32::try_from(peers.unready_under(budget).len()).unwrap_or(i32::MAX);
+        budget.counts_finished
+            && budget.healthy > peers.expected_under(budget).saturating_sub(unready)
+    };
+    fate::runs_to_completion(pod)
+        && !pod.ready
+        && !budget.frees_unready
+        && budget.allowed == 0
+        && is_count_stale()
 }
 
 pub fn opener<'a>(peers: &Peers, budget: &'a Budget, pod: &Pod) -> Opener<'a> {

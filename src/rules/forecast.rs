@@ -153,6 +153,9 @@ impl<'w, 'a> Drain<'w, 'a> {
                 let limit = workloads.work.drain.job_limit().as_secs();
                 (Impact::Finishes, format!("within {limit} s, or {or_else}"))
             }
+            (Verdict::Wait(Hold::Succeeding), _) => {
+                (Impact::Finishes, "its containers have exited".into())
+            }
             (Verdict::Wait(Hold::Short), Some(tally)) => {
                 (Impact::Waits, shortage::missing(tally, pod))
             }

@@ -31,6 +31,17 @@ pub fn unfinished(pod: &Pod, finish: Finish) -> Finding {
         .remedy(remedy)
 }
 
+pub fn succeeding(pod: &Pod) -> Finding {
+    let message = format!(
+        "{} has done its work, and would count as failed if it were evicted before its sidecars and sandbox have stopped",
+        pod.object()
+    );
+    Finding::new(Rule::JobUnfinished, message)
+        .on(&pod.node)
+        .about(pod.object())
+        .remedy("Run again once the pod has succeeded, or allow more time in timeouts.evict. If it never does, delete the pod.")
+}
+
 pub fn slow_to_stop(work: &Work, pod: &Pod) -> Option<Finding> {
     let grace = work.drain.grace_period_seconds.unwrap_or(pod.grace_seconds);
     let limit = work.timeouts.evict.as_secs();

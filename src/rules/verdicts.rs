@@ -13,6 +13,7 @@ pub fn obstacle<'a>(workloads: &Workloads<'a>, pod: &'a Pod, verdict: &Verdict) 
         | Verdict::Wait(Hold::OtherSurge | Hold::OtherMember) => return None,
         Verdict::Refuse(loss) => losses::explain(workloads, pod, loss),
         Verdict::Wait(Hold::Unfinished) => pods::unfinished(pod, Finish::OrStop),
+        Verdict::Wait(Hold::Succeeding) => pods::succeeding(pod),
         Verdict::Wait(Hold::Short) => shortage::explain(workloads, pod)?,
         Verdict::Wait(Hold::Replacement) => surge::stalled(workloads, pod)?,
     };

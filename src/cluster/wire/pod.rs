@@ -100,6 +100,13 @@ struct ContainerStatus {
 struct ContainerState {
     running: Option<Running>,
     waiting: Option<Waiting>,
+    terminated: Option<Terminated>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Terminated {
+    exit_code: i32,
 }
 
 #[derive(Default, Deserialize)]
@@ -266,6 +273,12 @@ impl From<WirePod> for Pod {
                 .chain(&status.init_container_statuses)
                 .map(|container| &container.state)
         };
+        let has_succeeded = |container: &ContainerStatus| {
+            matches!(
+                container.state.terminated,
+                Some(Terminated { exit_code: 0 })
+            )
+        };
         let waiting = states()
             .filter_map(|state| Some(state.waiting.as_ref()?.reason.clone()))
             .filter(|reason| !reason.is_empty())
@@ -344,6 +357,8 @@ impl From<WirePod> for Pod {
             ready: condition("Ready").is_some_and(|condition| condition.status == "True"),
             ready_since: condition("Ready").and_then(|ready| ready.last_transition_time),
             running: states().any(|state| state.running.is_some()),
+            has_done_its_work: !status.container_statuses.is_empty()
+                && status.container_statuses.iter().all(has_succeeded),
             problem: rejected.or(unscheduled).or(waiting),
             node: spec.node_name,
             namespace: metadata.namespace,

@@ -51,6 +51,18 @@ impl Workloads<'_> {
         }
     }
 
+    /// Whether the kubelet is about to report that the pod has succeeded. A Job counts one that is deleted first as failed.
+    pub(super) fn is_about_to_succeed(&self, pod: &Pod) -> bool {
+        pod.has_done_its_work
+            && pod.is_live()
+            && fate::runs_to_completion(pod)
+            && self
+                .cluster
+                .nodes
+                .get(&pod.node)
+                .is_some_and(|node| node.ready)
+    }
+
     /// Whether the pod is evicted only when it has no work in hand, as far as anyone can tell.
     pub(super) fn goes_only_when_idle(&self, pod: &Pod) -> bool {
         pod.can_finish

@@ -35,6 +35,8 @@ pub enum Verdict<'a> {
 pub enum Hold {
     /// Its work has not finished.
     Unfinished,
+    /// Its work has finished, and its phase does not say so yet.
+    Succeeding,
     /// Its workload cannot spare it.
     Short,
     /// It is surged, and its replacement is not available.
@@ -76,6 +78,7 @@ impl<'a> Workloads<'a> {
         match self.finish(pod) {
             Finish::OrStop => return Verdict::Wait(Hold::Unfinished),
             Finish::OrEvict if !jobs_are_overdue => return Verdict::Wait(Hold::Unfinished),
+            _ if self.is_about_to_succeed(pod) => return Verdict::Wait(Hold::Succeeding),
             _ => {}
         }
         match self.pace(pod, going) {

@@ -152,6 +152,7 @@ fn those_that_someone_opens_are_waited_for(cluster: &Cluster) {
         "eck",
         &json!({"spec": {"minAvailable": 0}}),
     );
+    assert_eq!(attempts(cluster, "batch"), 0);
     cluster.node("n1").sh("touch /mnt/batch/done");
     run.wait().exits(0);
     assert_ran_once(cluster, "batch");

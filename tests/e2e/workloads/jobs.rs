@@ -14,6 +14,7 @@ pub fn scenarios() -> Vec<Scenario> {
 fn jobs_scratch_space_and_taints() {
     let cluster = ClusterSpec::new(NEW).nodes(3, "1.33.4").start();
     a_job_finishes_before_anything_is_evicted(&cluster);
+    a_job_that_is_stopping_its_sidecar_succeeds(&cluster);
     no_job_follows_one_that_tolerates_the_cordon(&cluster);
     a_marked_pod_is_evicted_at_the_deadline_only_by_choice(&cluster);
     only_some_pods_may_lose_their_data(&cluster);
@@ -41,9 +42,10 @@ pub fn start_job(cluster: &Cluster, name: &str) -> (Workload, Pod) {
 #[track_caller]
 pub fn assert_ran_once(cluster: &Cluster, name: &str) {
     wait_until("the Job to succeed", || {
-        cluster.get("Job", name)["status"]["succeeded"] == 1
+        let status = &cluster.get("Job", name)["status"];
+        assert!(status["failed"].is_null(), "{status:#}");
+        status["succeeded"] == 1
     });
-    assert!(cluster.get("Job", name)["status"]["failed"].is_null());
 }
 
 fn a_job_finishes_before_anything_is_evicted(cluster: &Cluster) {
@@ -91,6 +93,39 @@ fn a_job_finishes_before_anything_is_evicted(cluster: &Cluster) {
     cluster.node("n1").sh("test -e /mnt/report/task");
     release(cluster);
     cluster.undeploy(&[&web, &job]);
+}
+
+/// The sidecar prolongs the time between a container's exit and the pod's last phase, which every pod has.
+fn a_job_that_is_stopping_its_sidecar_succeeds(cluster: &Cluster) {
+    let sidecar = json!({
+        "name": "sidecar", "image": IMAGE, "restartPolicy": "Always",
+        "command": ["sh", "-c", "until [ -e /data/done ]; do sleep 0.2; done"],
+        "volumeMounts": [{"name": "data", "mountPath": "/data"}],
+    });
+    let job = Workload::job("ending")
+        .spec(json!({"backoffLimit": 0}))
+        .pod_spec(json!({"initContainers": [sidecar], "terminationGracePeriodSeconds": 300}))
+        .only_on("n1")
+        .mounts_source(json!({"hostPath": {"path": "/mnt/ending", "type": "DirectoryOrCreate"}}))
+        .script("true");
+    cluster.apply(&[&job]);
+    wait_until("its work to end", || {
+        cluster.pods("ending").iter().any(|pod| {
+            pod.object["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"] == 0
+        })
+    });
+    let stopped = drain(cluster, &["--wait-for-jobs=0s", "--timeout=3s"]).exits(4);
+    cluster.node("n1").sh("touch /mnt/ending/done");
+    drain(cluster, &["--wait-for-jobs=0s"]).exits(0);
+    assert_ran_once(cluster, "ending");
+    names(
+        &stopped,
+        "blocker",
+        "job-unfinished",
+        &["ending-", "sidecars"],
+    );
+    release(cluster);
+    cluster.undeploy(&[&job]);
 }
 
 fn no_job_follows_one_that_tolerates_the_cordon(cluster: &Cluster) {

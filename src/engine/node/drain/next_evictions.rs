@@ -209,6 +209,15 @@ impl<'w, 'a> NextEvictions<'w, 'a> {
         circumstances: &str,
         needs_interlock: bool,
     ) -> bool {
+        let peers = self.workloads.peers();
+        let guard = budgets
+            .iter()
+            .find(|budget| budgets::could_be_bypassed(peers, budget, pod));
+        if let Some(budget) = guard {
+            self.obstacles
+                .push(budgets::explain(peers, budget, pod).stopping());
+            return false;
+        }
         let queued = self.queues.get(queue).map_or(0, Vec::len);
         let has_room = |budget: &Budget| {
             budget.allows(pod)
@@ -229,7 +238,7 @@ impl<'w, 'a> NextEvictions<'w, 'a> {
         let obstacle = match (closed, refusal) {
             // An interlock that stood while its pod waits could keep the budget from ever opening.
             (Some(budget), _) if was_asked || needs_interlock => {
-                budgets::explain(self.workloads.peers(), budget, pod).stopping()
+                budgets::explain(peers, budget, pod).stopping()
             }
             (_, Some(refusal)) if !due && is_denied => Finding::new(
                 Rule::EvictionRefused,

@@ -10,6 +10,7 @@ use self::scene::Scene;
 use super::*;
 use crate::model::admission::{DryRun, Webhook};
 use crate::model::forecast::Impact;
+use crate::model::peers::Peers;
 use crate::model::pod::{HASH_LABEL, Owner, Pod, PodPhase, Separation};
 use crate::model::record::Evicted;
 use crate::model::rule::Rule;
@@ -236,9 +237,46 @@ fn a_surged_pod_goes_only_once_another_can_serve() {
 }
 
 #[test]
+fn no_eviction_slips_past_a_budget_that_lets_work_finish() {
+    #[rustfmt::skip]
+    let cases: &[(&str, &str, &str, Edit, bool)] = &[
+        ("closed", "Job", "n1", |_| {}, true),
+        ("closed, and an operator may act", "Workflow", "n1", |_| {}, false),
+        ("open", "Job", "n1 n2", |s| s.edit_budget(|it| (it.allowed, it.desired_healthy) = (1, 1)), false),
+        ("still counted as ready", "Job", "n1!", |_| {}, true),
+        ("still counted as ready", "Workflow", "n1!", |_| {}, true),
+        ("enough others are ready", "Job", "n1! n2", |s| s.edit_budget(|it| (it.healthy, it.desired_healthy) = (1, 1)), false),
+        ("AlwaysAllow", "Job", "n1!", |s| s.edit_budget(|it| it.frees_unready = true), false),
+        ("a server", "StatefulSet", "n1!", |_| {}, false),
+    ];
+    for (name, kind, places, edit, expected) in cases {
+        let mut scene = Scene::new(kind, places);
+        scene.each_pod(|pod| pod.can_finish = *kind != "StatefulSet");
+        scene.budget("app=web", 0);
+        scene.edit_budget(|budget| budget.counts_finished = true);
+        edit(&mut scene);
+        let cluster = &scene.world.cluster;
+        let (budget, pod) = (
+            cluster.budgets.all().next().unwrap(),
+            scene.on_first_node()[0],
+        );
+        assert_eq!(
+            budgets::could_be_bypassed(&Peers::new(cluster), budget, pod),
+            *expected,
+            "{kind}: {name}"
+        );
+    }
+}
+
+#[test]
 fn work_finishes_first_and_a_server_is_not_waited_for() {
     fn once(scene: &mut Scene) {
         scene.each_pod(|pod| pod.can_finish = true);
+    }
+    fn done(scene: &mut Scene) {
+        once(scene);
+        scene.work.drain.wait_for_jobs = Some(Duration::ZERO);
+        scene.each_pod(|pod| pod.has_done_its_work = true);
     }
     fn scratch(scene: &mut Scene) {
         once(scene);
@@ -248,6 +286,8 @@ fn work_finishes_first_and_a_server_is_not_waited_for() {
     let of_work: &[(&str, &str, Edit, &str)] = &[
         ("running", "n1 n1 n2!", once, "unfinished unfinished"),
         ("not waited for", "n1 n1 n2!", |s| { once(s); s.work.drain.wait_for_jobs = Some(Duration::ZERO) }, "evict evict"),
+        ("about to succeed", "n1!", done, "succeeding"),
+        ("no kubelet will say so", "n1!", |s| { done(s); s.world.node().ready = false }, "evict"),
         ("waived", "n1", |s| { once(s); s.waive(Rule::JobUnfinished, "pod/default/web-*") }, "evict"),
         ("cannot start", "n1!", |s| { scratch(s); s.each_pod(|pod| (pod.phase, pod.running, pod.problem) = (PodPhase::Pending, false, Some("ImagePullBackOff".into()))) }, "evict"),
         ("its scratch space ends with it", "n1", scratch, "unfinished"),
