@@ -4,12 +4,13 @@ use futures::{StreamExt, stream};
 
 use super::context::Context;
 use super::host_link::HostLink;
-use super::survey::HOSTS_AT_ONCE;
+use super::survey::{self, HOSTS_AT_ONCE};
 use crate::model::finding::Finding;
 use crate::model::report::Failure;
 use crate::model::rule::{Reason, Rule};
 use crate::ports::HostError;
 use crate::rules::inspect;
+use crate::view::NodeView;
 
 /// How `ask.sh` reports status 1 from a script that wrote to standard error.
 const NO_WITH_ERRORS: i32 = 121;
@@ -29,16 +30,19 @@ pub async fn ask(context: &Context, name: &str) -> Result<Answer, Failure> {
     let Some((script, node)) = context.work.when.as_ref().zip(node) else {
         return Ok(Answer::Yes);
     };
+    if let Some(finding) = context
+        .signals
+        .unless_stopped(unidentified(context, name))
+        .await?
+    {
+        return Ok(Answer::Unknown(Box::new(finding)));
+    }
     let environment = vec![
         ("UNMOOR_NODE", node.name.clone()),
         ("UNMOOR_PLAN", context.work.plan_name.clone()),
     ];
-    let ask = async || context.hosts.ask(&node, script, &environment).await;
-    // A connection that has been idle may simply have lapsed.
-    let asking = context.once_in_charge(async || match ask().await {
-        Err(_) => ask().await,
-        answer => answer,
-    });
+    let asking =
+        context.once_in_charge(async || context.hosts.ask(&node, script, &environment).await);
     let answer = context.signals.unless_stopped(asking).await?;
     let finding = match answer
         .unwrap_or_else(|| Err(HostError("this run's Lease was not renewed".into())))
@@ -70,6 +74,18 @@ pub async fn ask(context: &Context, name: &str) -> Result<Answer, Failure> {
     Ok(Answer::Unknown(Box::new(
         finding.on(name).about(node.object()),
     )))
+}
+
+/// Another machine's no would spare the node for good, and nothing later looks at a node that has said no.
+async fn unidentified(context: &Context, name: &str) -> Option<Finding> {
+    let mut link = HostLink::new(name);
+    link.inspect(context).await;
+    // A connection that has been idle may simply have lapsed.
+    if !link.inspected {
+        link.inspect(context).await;
+    }
+    let doubt = |view: &NodeView| view.inventory.is_none().then(|| view.unreachable());
+    survey::each_view(context, &[link], doubt).pop().flatten()
 }
 
 /// Keeps the nodes that need the plan, and gives the other nodes' answers.

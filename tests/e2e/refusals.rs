@@ -121,9 +121,11 @@ fn wrong_host(cluster: &Cluster, plan: Plan) {
         ),
     );
     let host = json!({"host": {"via": "command", "command": ["sh", always_n2, "{node}"]}});
-    apply(cluster, &plan.nodes(&["n1"]).with(host))
-        .exits(3)
-        .finds("host-unreachable");
+    let plan = plan.nodes(&["n1"]).with(host);
+    let asking = plan.clone().with(json!({"nodes": {"when": "false"}}));
+    for plan in [plan, asking] {
+        apply(cluster, &plan).exits(3).finds("host-unreachable");
+    }
 }
 
 /// What is left of a report must not pass for all of it, not even on a node that is clean.
