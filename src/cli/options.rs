@@ -36,25 +36,34 @@ pub struct ClusterOptions {
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context to use
-    #[arg(long, global = true, value_name = "NAME")]
+    #[arg(long, global = true, value_name = "NAME", value_parser = name)]
     context: Option<String>,
     /// The kubeconfig's cluster to use
-    #[arg(long, global = true, value_name = "NAME")]
+    #[arg(long, global = true, value_name = "NAME", value_parser = name)]
     cluster: Option<String>,
     /// The kubeconfig's user to use
-    #[arg(long, global = true, value_name = "NAME")]
+    #[arg(long, global = true, value_name = "NAME", value_parser = name)]
     user: Option<String>,
     /// A user or service account to impersonate
-    #[arg(long = "as", global = true, value_name = "USER")]
+    #[arg(long = "as", global = true, value_name = "USER", value_parser = name)]
     impersonate: Option<String>,
     /// A group to impersonate; may be repeated
     #[arg(
         long = "as-group",
         global = true,
         value_name = "GROUP",
+ value_parser = name,
         requires = "impersonate"
     )]
     impersonate_groups: Vec<String>,
+}
+
+/// An empty one comes from a variable that is not set. Neither the default nor nobody is what was meant.
+fn name(text: &str) -> Result<String, &'static str> {
+    match text {
+        "" => Err("it is empty; give a name, or leave the flag out"),
+        name => Ok(name.to_owned()),
+    }
 }
 
 impl From<ClusterOptions> for Connection {

@@ -2,9 +2,10 @@
 
 use std::env;
 use std::error::Error;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
-use http::{HeaderValue, header};
+use http::{HeaderValue, Uri, header};
 use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig};
 
 use super::api::Api;
@@ -24,13 +25,13 @@ pub struct Connection {
     pub impersonate_groups: Vec<String>,
 }
 
+impl Connection {
+    fn names_an_entry(&self) -> bool {
+        self.context.is_some() || self.cluster.is_some() || self.user.is_some()
+    }
+}
+
 pub async fn connect(connection: &Connection) -> Result<Api, Failure> {
-    let unusable = |name: &str, error: &(dyn Error + 'static)| {
-        Failure::invalid(
-            format!("{name} cannot be used: {}", with_causes(error)),
-            "Check it with kubectl config view, or name another with --kubeconfig or --context.",
-        )
-    };
     let mut merged: Option<Kubeconfig> = None;
     for file in files(connection) {
         let name = format!("the kubeconfig {}", file.display());
@@ -43,21 +44,13 @@ pub async fn connect(connection: &Connection) -> Result<Api, Failure> {
         });
     }
     let mut config = match merged {
-        Some(kubeconfig) => {
-            let Connection {
-                context,
-                cluster,
-                user,
-                ..
-            } = connection.clone();
-            let options = KubeConfigOptions {
-                context,
-                cluster,
-                user,
-            };
-            kube::Config::from_custom_kubeconfig(kubeconfig, &options)
-                .await
-                .map_err(|error| unusable("the kubeconfig", &error))?
+        Some(kubeconfig) => choose(kubeconfig, connection).await?,
+        // The pod's own cluster may not be the one that was named.
+        None if connection.names_an_entry() => {
+            return Err(Failure::invalid(
+                "--context, --cluster and --user choose from a kubeconfig, and none was found",
+                "Set KUBECONFIG to a file that exists, or pass --kubeconfig FILE.",
+            ));
         }
         None => kube::Config::incluster().map_err(|_| {
             Failure::unknown(
@@ -89,6 +82,8 @@ pub async fn connect(connection: &Connection) -> Result<Api, Failure> {
             .auth_info
             .impersonate
             .clone_from(&connection.impersonate);
+    }
+    if !connection.impersonate_groups.is_empty() {
         config.auth_info.impersonate_groups = Some(connection.impersonate_groups.clone());
     }
 
@@ -106,6 +101,51 @@ pub async fn connect(connection: &Connection) -> Result<Api, Failure> {
             "Check that kubectl works with the same kubeconfig.",
         )
     })
+}
+
+async fn choose(kubeconfig: Kubeconfig, connection: &Connection) -> Result<kube::Config, Failure> {
+    // kube would go on with no credentials.
+    if let Some(user) = &connection.user
+        && !kubeconfig
+            .auth_infos
+            .iter()
+            .any(|known| known.name == *user)
+    {
+        return Err(Failure::invalid(
+            format!("the kubeconfig has no user {user}"),
+            "List its users with: kubectl config get-users",
+        ));
+    }
+    let options = KubeConfigOptions {
+        context: connection.context.clone(),
+        cluster: connection.cluster.clone(),
+        user: connection.user.clone(),
+    };
+    let own_proxies: Vec<Uri> = kubeconfig
+        .clusters
+        .iter()
+        .filter_map(|named| named.cluster.as_ref()?.proxy_url.as_ref()?.parse().ok())
+        .collect();
+    let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &options)
+        .await
+        .map_err(|error| unusable("the kubeconfig", &error))?;
+    // As in kubectl, the environment's proxy is not for this machine.
+    if config.cluster_url.host().is_some_and(is_loopback) {
+        config.proxy_url.take_if(|url| !own_proxies.contains(url));
+    }
+    Ok(config)
+}
+
+fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host == "localhost" || address.is_ok_and(|address| address.is_loopback())
+}
+
+fn unusable(name: &str, error: &(dyn Error + 'static)) -> Failure {
+    Failure::invalid(
+        format!("{name} cannot be used: {}", with_causes(error)),
+        "Check it with kubectl config view, or name another with --kubeconfig or --context.",
+    )
 }
 
 /// As in kubectl, a file named by the flag must exist, and missing ones in `KUBECONFIG` are passed over.

@@ -1,5 +1,6 @@
 //! Reads a kubeconfig's file as kubectl does. kube's own reader refuses some files that kubectl accepts.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use kube::config::{Kubeconfig, KubeconfigError};
@@ -29,9 +30,16 @@ pub(super) fn read(file: &Path) -> Result<Kubeconfig, BoxError> {
             .and_then(Value::as_array_mut)
             .into_iter()
             .flatten();
-        entries
-            .filter_map(|entry| entry.get_mut(key)?.as_object_mut())
-            .for_each(|settings| normalize(settings, directory));
+        let mut names = HashSet::new();
+        for (index, entry) in entries.enumerate() {
+            // kube would take the first, which may be another cluster's.
+            if !names.insert(entry["name"].to_string()) {
+                return Err(format!("{list}[{index}] has the name of an earlier {key}").into());
+            }
+            if let Some(settings) = entry.get_mut(key).and_then(Value::as_object_mut) {
+                normalize(settings, directory);
+            }
+        }
     }
     if let Some(top) = config.as_object_mut() {
         top.retain(|_, value| value != "");

@@ -140,8 +140,43 @@ fn a_bad_kubeconfig_is_bad_usage() {
         .file("config", "clusters: [")
         .refuses("kubeconfig");
     unmoor("scan --kubeconfig config --context elsewhere")
-        .file("config", config)
+        .file("config", &config)
         .refuses("elsewhere");
+    unmoor("scan --kubeconfig config --user stranger")
+        .file("config", &config)
+        .refuses("no user stranger");
+    for flag in ["--context", "--cluster", "--user", "--as"] {
+        unmoor(&format!("scan --kubeconfig config {flag}="))
+            .file("config", &config)
+            .refuses("empty");
+    }
+    for flag in ["--context", "--cluster", "--user"] {
+        unmoor(&format!("scan {flag} staging"))
+            .env("KUBECONFIG", "absent")
+            .refuses("none was found");
+    }
+    for list in ["clusters", "users", "contexts"] {
+        let mut twice: Value = serde_json::from_str(&config).unwrap();
+        twice[list] = json!([twice[list][0], twice[list][0]]);
+        unmoor("scan --kubeconfig config")
+            .file("config", twice.to_string())
+            .refuses(&format!("{list}[1] has the name"));
+    }
+}
+
+#[test]
+fn the_environments_proxy_is_not_for_this_machine() {
+    let (_port, config) = closed_port();
+    let proxy = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    proxy.set_nonblocking(true).unwrap();
+    unmoor("scan --kubeconfig config")
+        .file("config", config)
+        .env(
+            "HTTPS_PROXY",
+            &format!("http://{}", proxy.local_addr().unwrap()),
+        )
+        .exits(3);
+    assert!(proxy.accept().is_err());
 }
 
 #[test]

@@ -329,6 +329,9 @@ pub fn impersonation(cluster: &Cluster) {
     status(&["--kubeconfig", &write(cluster, "as-stranger", &config)])
         .exits(1)
         .finds("missing-permission");
+    config["users"][0]["user"]["as-groups"] = json!(["system:masters"]);
+    let with_group = write(cluster, "as-group", &config);
+    status(&["--kubeconfig", &with_group, "--as", "another"]).exits(0);
 }
 
 pub fn kubectl_plugin(cluster: &Cluster) {
