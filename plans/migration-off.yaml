@@ -10,7 +10,8 @@ spec:
   target:
     featureGates:
       # null removes the gate. For a plugin that is migrated by default, write false.
-      CSIMigrationRBD: null # 1.23 spells it csiMigrationRBD
+      CSIMigrationRBD: null
+      csiMigrationRBD: null # as 1.23 spells it
       InTreePluginRBDUnregister: null
   nodes:
     all: true

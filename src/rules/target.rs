@@ -37,6 +37,19 @@ pub fn is_reached(view: &NodeView, work: &Work) -> bool {
     )
     .or_else(|| control_plane_gap(view, work))
     .is_none()
+        && !has_gate_without_effect(view, work)
+}
+
+fn has_gate_without_effect(view: &NodeView, work: &Work) -> bool {
+    let gates = view
+        .host()
+        .and_then(|host| host.kubelet.as_ref()?.gates.as_ref());
+    view.node
+        .version()
+        .zip(gates)
+        .is_some_and(|(version, gates)| {
+            change::without_effect(&work.target, version, gates).is_some()
+        })
 }
 
 /// Steps that upgrade the control plane must change more than the kubelet.

@@ -157,6 +157,28 @@ pub fn by_gate(gate: &str) -> Option<&'static Plugin> {
         .find(|plugin| plugin.gate == gate || (plugin.field == "rbd" && gate == RBD_GATE_IN_1_23))
 }
 
+/// The gate among `actual` that would leave a plugin's migration as it is, although `gate` is `wanted`, and the value that
+/// it needs.
+pub fn overriding_gate(
+    gate: &str,
+    wanted: Option<bool>,
+    version: Version,
+    actual: &BTreeMap<String, bool>,
+) -> Option<(&'static str, Option<bool>)> {
+    let plugin = by_gate(gate).filter(|plugin| plugin.can_migrate(version))?;
+    let (spelling, is_migrated) = (plugin.gate(version), plugin.is_migrated(version, actual));
+    match wanted {
+        Some(true) if gate == spelling && !is_migrated => Some((UMBRELLA_GATE, Some(true))),
+        None if gate != spelling
+            && spelling == RBD_GATE_IN_1_23
+            && actual.get(spelling) == Some(&true) =>
+        {
+            Some((spelling, None))
+        }
+        _ => None,
+    }
+}
+
 /// Whether `gate` is a migration gate that this release refuses to have set to false.
 pub fn is_locked_on(gate: &str, version: Version) -> bool {
     match by_gate(gate) {

@@ -243,7 +243,8 @@ catalogue! {
     /// Otherwise volumes do not mount. Turn migration on in the controller manager and the scheduler first, and off
     /// there last.
     MigrationOrder "migration-order" Blocker Waivable "The controller manager's migration gates must change first, or last",
-    /// Its pods could not start again. Move the data to a CSI volume first.
+    /// Its pods could not start again. A bound claim counts even while no pod on the node uses it. Move the data to a CSI
+    /// volume first.
     RemovedVolumeType "removed-volume-type" Blocker Waivable "The target kubelet has no plugin for a volume in use",
     /// Find the caller in the audit log, and upgrade it first.
     RemovedApi "removed-api" Warning Waivable "An API that is still called goes away on the route",
@@ -258,8 +259,9 @@ catalogue! {
     /// Dockershim ends in 1.24, CRI v1alpha2 in 1.26, and cgroup v1 by default in 1.35. kubeadm 1.33 refuses kernels
     /// before 4.19. Change the runtime or the host first.
     UnsupportedRuntime "unsupported-runtime" Blocker Waivable "The target kubelet cannot run on this runtime or cgroup version",
-    /// The change would have no effect. Take the feature gate off the command line in an `upgrade` step.
-    GateOverridden "gate-overridden" Blocker Waivable "A command-line flag overrides a gate in the config file",
+    /// The change would have no effect. If a command-line flag sets the feature gate, take it off in an `upgrade` step.
+    /// If another gate decides the migration, name that one in the plan too.
+    GateOverridden "gate-overridden" Blocker Waivable "A command-line flag or another gate overrides a gate of the plan",
     /// For example, from 1.34 a static pod may not refer to an API object. Follow the finding's remedy before the
     /// upgrade.
     RemovedFeature "removed-feature" Blocker Waivable "The target release drops or changes something in use",

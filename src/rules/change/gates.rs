@@ -1,9 +1,12 @@
 //! Feature gates that the new kubelet would refuse, or that would not take effect.
 
+use std::collections::BTreeMap;
+
 use super::{Transition, kubeadm};
 use crate::model::finding::Finding;
 use crate::model::rule::{Reason, Rule};
-
+use crate::model::version::Version;
+use crate::plan::Target;
 use crate::upstream::{gates, migration};
 
 pub(super) fn check(change: &Transition) -> Vec<Finding> {
@@ -16,7 +19,29 @@ pub(super) fn check(change: &Transition) -> Vec<Finding> {
         .feature_gates
         .iter()
         .filter_map(|(gate, &wanted)| overridden(change, gate, wanted));
-    refused.chain(overridden).collect()
+    refused
+        .chain(overridden)
+        .chain(without_effect(change.target, change.to, &change.gates))
+        .collect()
+}
+
+/// A migration gate that is as the plan wants it among `gates`, and changes nothing because of one that the plan leaves out.
+pub fn without_effect(
+    target: &Target,
+    version: Version,
+    gates: &BTreeMap<String, bool>,
+) -> Option<Finding> {
+    target.feature_gates.iter().find_map(|(gate, &wanted)| {
+        let (other, needed) = migration::overriding_gate(gate, wanted, version, gates)
+            .filter(|(other, _)| !target.feature_gates.contains_key(*other))?;
+        let message = format!(
+            "the plan's {gate} has no effect on a kubelet of {version}, because of its {other}"
+        );
+        let needed = needed.map_or("null".into(), |value| value.to_string());
+        Some(Finding::new(Rule::GateOverridden, message).remedy(format!(
+            "Put `{other}: {needed}` in target.featureGates too."
+        )))
+    })
 }
 
 fn refused(change: &Transition, gate: &str, value: bool) -> Option<Finding> {

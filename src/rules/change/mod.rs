@@ -24,6 +24,8 @@ use crate::upstream::distribution::{Bundle, Installer};
 use crate::upstream::migration::{PLUGINS, Plugin};
 use crate::upstream::releases::{CGROUP_V1_REFUSED, STATIC_POD_REFERENCES_REFUSED, reaches};
 
+pub use gates::without_effect;
+
 /// Everything about the way from the node's kubelet to the target that would stop it, or that someone should know.
 ///
 /// `installer` is the plan's, or else what the cluster looks like. A plan with no target restarts the kubelet too.

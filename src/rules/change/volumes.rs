@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Transition;
 use crate::model::cluster::Cluster;
 use crate::model::finding::{Finding, ObjectRef};
+use crate::model::node::affinity_allows;
 use crate::model::rule::{Reason, Rule};
 use crate::model::text::some_of;
 use crate::model::version::Version;
@@ -17,12 +18,15 @@ use crate::upstream::releases::{GIT_REPO_OFF, volume_type_removed_in};
 /// The PersistentVolumes, and pods with inline volumes, that are in use on a node, by their volume's field.
 type InUse<'a> = BTreeMap<&'a str, Vec<ObjectRef>>;
 
+const MOVE_THE_DATA: &str = "Move the data to a volume of a CSI driver before this upgrade.";
+
 pub(super) fn check(change: &Transition) -> Vec<Finding> {
     let in_use = in_use(change);
     let mut findings: Vec<Finding> = in_use
         .iter()
         .flat_map(|(field, users)| removed_type(change, field, users))
         .collect();
+    findings.extend(removed_elsewhere(change, &in_use));
     let in_cluster = LazyCell::new(|| in_tree_fields(change.cluster));
     // Where the plugin goes together with its migration, `removed-volume-type` says it all.
     for (plugin, on) in change
@@ -99,12 +103,7 @@ fn removed_type(change: &Transition, field: &str, users: &[ObjectRef]) -> Vec<Fi
     let (message, remedy) = if let Some(minor) =
         volume_type_removed_in(field).filter(|&minor| change.crosses(minor))
     {
-        (
-            format!(
-                "{field} volumes cannot be mounted from 1.{minor}, where their plugin was removed"
-            ),
-            "Move the data to a volume of a CSI driver before this upgrade.".to_owned(),
-        )
+        (removal(field, minor), MOVE_THE_DATA.to_owned())
     } else if field == "gitRepo" && loses_git_repo(change) {
         let (off, gone) = GIT_REPO_OFF;
         (
@@ -131,6 +130,49 @@ fn removed_type(change: &Transition, field: &str, users: &[ObjectRef]) -> Vec<Fi
         .iter()
         .map(|user| finding.clone().about(user.clone()))
         .collect()
+}
+
+/// A claim whose pod is on another node, or does not run just now, may need this node later.
+fn removed_elsewhere(change: &Transition, in_use: &InUse) -> Vec<Finding> {
+    if change.from.minor == change.to.minor {
+        return Vec::new();
+    }
+    let mut lost: BTreeMap<(&str, u32), BTreeSet<ObjectRef>> = BTreeMap::new();
+    for volume in change.cluster.volumes.values() {
+        let field = volume.source.field.as_str();
+        let Some(minor) = volume_type_removed_in(field).filter(|&minor| change.crosses(minor))
+        else {
+            continue;
+        };
+        let object = ObjectRef::new("PersistentVolume", "", &volume.name);
+        let is_bound = volume.claim.as_ref().is_some_and(|(namespace, claim)| {
+            let bound = change.cluster.volume_of_claim(namespace, claim);
+            bound.is_some_and(|bound| bound.name == volume.name)
+        });
+        let is_here = in_use
+            .get(field)
+            .is_some_and(|here| here.binary_search(&object).is_ok());
+        if is_bound && !is_here && affinity_allows(&volume.node_affinity, change.node) {
+            lost.entry((field, minor)).or_default().insert(object);
+        }
+    }
+    let finding = |((field, minor), volumes): ((&str, u32), BTreeSet<ObjectRef>)| {
+        let message = format!(
+            "{}, so no pod could use {} on this node",
+            removal(field, minor),
+            some_of(volumes)
+        );
+        Finding::new(Rule::RemovedVolumeType, message)
+            .about(change.node.object())
+            .remedy(format!(
+                "{MOVE_THE_DATA} If no pod will need it here, waive the rule for this node."
+            ))
+    };
+    lost.into_iter().map(finding).collect()
+}
+
+fn removal(field: &str, minor: u32) -> String {
+    format!("{field} volumes cannot be mounted from 1.{minor}, where their plugin was removed")
 }
 
 fn loses_git_repo(change: &Transition) -> bool {
@@ -206,7 +248,7 @@ fn order(cluster: &Cluster, server: Version, plugin: &Plugin, on: bool) -> Vec<F
             "Move the data to a volume of a CSI driver instead.".to_owned(),
         )];
     }
-    if plugin.is_locked(server) {
+    if on && plugin.is_locked(server) {
         return Vec::new();
     }
     let enable = format!(

@@ -119,6 +119,7 @@ pub fn finds_what_each_change_would_break(cluster: &Cluster) {
         hop(cluster, "1.99.0", &["healthy"]),
         &[
             "blocker version-skew healthy",
+            "blocker removed-volume-type healthy healthy",
             "warning target-unknown healthy",
             "warning unsupported-runtime healthy",
         ],
@@ -140,6 +141,7 @@ pub fn finds_what_each_change_would_break(cluster: &Cluster) {
         |version| hop(cluster, version, &["in-tree", "old-runtime"]).with(skew_aside.clone());
     let at_1_26 = [
         "blocker removed-volume-type in-tree gluster",
+        "blocker removed-volume-type old-runtime old-runtime",
         "blocker unsupported-runtime old-runtime",
     ];
     check(cluster, &long_hop("1.25.0"), &[]).exits(0);
