@@ -52,13 +52,13 @@ pub struct ClusterOptions {
         long = "as-group",
         global = true,
         value_name = "GROUP",
- value_parser = name,
+        value_parser = name,
         requires = "impersonate"
     )]
     impersonate_groups: Vec<String>,
 }
 
-/// An empty one comes from a variable that is not set. Neither the default nor nobody is what was meant.
+/// An empty name usually comes from an unset variable, so the default may be the wrong cluster or user.
 fn name(text: &str) -> Result<String, &'static str> {
     match text {
         "" => Err("it is empty; give a name, or leave the flag out"),
